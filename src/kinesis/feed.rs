@@ -1,0 +1,162 @@
+//! A run of events from one shard, by subscription or by polling.
+//!
+//! Each event comes in two steps, so that the budget is charged between them: its size, then it.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use tokio::time::Instant;
+
+use super::{Api, Fault, ReadFrom, StreamInfo, body::BodyReader};
+use crate::{
+    model::ShardId,
+    wire::{self, DecodeOptions, Event, Frame, MAX_FRAME_BYTES, PRELUDE_BYTES, WireError},
+};
+
+const SUBSCRIPTION_LIFETIME: Duration = Duration::from_secs(300);
+/// GetRecords allows five calls and 2 MiB a second for each shard.
+const POLL_INTERVAL: Duration = Duration::from_millis(210);
+const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_BYTES_PER_SECOND: f64 = (2 << 20) as f64;
+/// What a reply of unknown length is charged: 10 MiB as base64, and 10,000 records' labels.
+const LARGEST_PAGE_BYTES: usize = 16 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Feed {
+    kind: Kind,
+    /// No event that is read from here was sent later than this, however late it is read.
+    sent_by: SystemTime,
+}
+
+#[derive(Debug)]
+enum Kind {
+    Subscription { body: BodyReader, prelude: [u8; PRELUDE_BYTES] },
+    Polling(Poller),
+}
+
+#[derive(Debug)]
+struct Poller {
+    api: Arc<Api>,
+    stream_arn: String,
+    iterator: Option<String>,
+    limit: Option<i32>,
+    next_call: Instant,
+    reply: Option<BodyReader>,
+}
+
+/// An event, and whether it is the shard's last.
+#[derive(Debug)]
+pub(crate) struct Received {
+    pub(crate) event: Event,
+    pub(crate) is_last: bool,
+}
+
+impl Feed {
+    pub(crate) async fn subscribe(api: &Api, consumer_arn: &str, shard: &ShardId, from: &ReadFrom) -> Result<Self, Fault> {
+        let body = api.subscribe(consumer_arn, shard, from).await?;
+        Ok(Self {
+            kind: Kind::Subscription {
+                body,
+                prelude: [0; PRELUDE_BYTES],
+            },
+            sent_by: api.clock.now() + SUBSCRIPTION_LIFETIME,
+        })
+    }
+
+    /// `limit` caps the records of a page.
+    pub(crate) async fn poll(
+        api: Arc<Api>,
+        stream: &StreamInfo,
+        shard: &ShardId,
+        from: &ReadFrom,
+        limit: Option<i32>,
+    ) -> Result<Self, Fault> {
+        let iterator = api.shard_iterator(&stream.arn, shard, from).await?;
+        Ok(Self {
+            sent_by: api.clock.now(),
+            kind: Kind::Polling(Poller {
+                api,
+                stream_arn: stream.arn.clone(),
+                iterator,
+                limit,
+                next_call: Instant::now(),
+                reply: None,
+            }),
+        })
+    }
+
+    pub(crate) fn sent_by(&self) -> SystemTime {
+        self.sent_by
+    }
+
+    /// Waits for the next event and returns its size; `None` if the feed has ended.
+    pub(crate) async fn announce(&mut self) -> Result<Option<usize>, Fault> {
+        match &mut self.kind {
+            Kind::Subscription { body, prelude } => {
+                if !body.has_more().await? {
+                    return Ok(None);
+                }
+                let mut bytes = Vec::with_capacity(PRELUDE_BYTES);
+                body.read_exactly(&mut bytes, PRELUDE_BYTES).await?;
+                prelude.copy_from_slice(&bytes);
+                (wire::frame_length(prelude).map(Some)).map_err(|error| Fault::corrupt(body.operation, error))
+            }
+            Kind::Polling(poller) => {
+                let Some(iterator) = &poller.iterator else {
+                    return Ok(None);
+                };
+                tokio::time::sleep_until(poller.next_call).await;
+                self.sent_by = poller.api.clock.now();
+                let reply = poller.api.get_records(&poller.stream_arn, iterator, poller.limit).await?;
+                let size = reply.length.unwrap_or(LARGEST_PAGE_BYTES);
+                if size > MAX_FRAME_BYTES {
+                    return Err(Fault::corrupt(reply.operation, WireError::TooLarge(size)));
+                }
+                poller.reply = Some(reply);
+                Ok(Some(size))
+            }
+        }
+    }
+
+    /// Reads what was announced; `None` for a frame that is no event.
+    pub(crate) async fn receive(&mut self, size: usize, options: &DecodeOptions) -> Result<Option<Received>, Fault> {
+        let mut bytes = Vec::with_capacity(size);
+        match &mut self.kind {
+            Kind::Subscription { body, prelude } => {
+                bytes.extend_from_slice(prelude);
+                body.read_exactly(&mut bytes, size).await?;
+                let corrupt = |error| Fault::corrupt(body.operation, error);
+                match wire::parse_frame(&bytes).map_err(corrupt)? {
+                    Frame::Event(json) => {
+                        let event = wire::decode_event(json, options).map_err(corrupt)?;
+                        let is_last = !event.children.is_empty();
+                        Ok(Some(Received { event, is_last }))
+                    }
+                    Frame::Failure { code, message } => Err(Fault::from_code(body.operation, &code, &message)),
+                    Frame::Other => Ok(None),
+                }
+            }
+            Kind::Polling(poller) => {
+                let Some(mut reply) = poller.reply.take() else {
+                    return Ok(None);
+                };
+                reply.read_up_to(&mut bytes, MAX_FRAME_BYTES).await?;
+                let mut event = wire::decode_event(&bytes, options).map_err(|error| Fault::corrupt(reply.operation, error))?;
+                poller.iterator = event.next_iterator.take();
+                poller.next_call = Instant::now() + pause_after(&event);
+                let is_last = poller.iterator.is_none();
+                Ok(Some(Received { event, is_last }))
+            }
+        }
+    }
+}
+
+fn pause_after(page: &Event) -> Duration {
+    if page.records.is_empty() && page.behind.is_zero() {
+        return IDLE_POLL_INTERVAL;
+    }
+    let bytes: usize = page.records.iter().map(|record| record.data().len()).sum();
+    POLL_INTERVAL.max(Duration::from_secs_f64(bytes as f64 / POLL_BYTES_PER_SECOND))
+}

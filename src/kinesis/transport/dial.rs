@@ -1,0 +1,112 @@
+//! From a URL to a connected byte stream: TCP, the proxy, TLS.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use http::{Uri, uri::Scheme};
+use hyper_util::client::{
+    legacy::connect::{HttpConnector, proxy::Tunnel},
+    proxy::matcher::Matcher,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, BufReader},
+    net::TcpStream,
+};
+use tokio_rustls::{
+    TlsConnector,
+    rustls::{
+        self, ClientConfig, RootCertStore,
+        pki_types::{CertificateDer, ServerName, pem::PemObject},
+    },
+};
+use tower_service::Service;
+
+use crate::error::{BoxError, Error, ErrorKind};
+
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Protocol {
+    Http1,
+    Http2,
+}
+
+pub(super) struct Dialer {
+    tcp: HttpConnector,
+    proxies: Matcher,
+    tls: TlsConnector,
+}
+
+/// Trusts the system's roots, or those in `SSL_CERT_FILE`, and the PEM certificates given.
+pub(crate) fn tls_config(extra_roots: &[String]) -> Result<ClientConfig, BoxError> {
+    static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+        let found = rustls_native_certs::load_native_certs();
+        for error in found.errors {
+            tracing::warn!("cannot load a trusted certificate: {error}");
+        }
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(found.certs);
+        roots
+    });
+    let mut roots = SYSTEM_ROOTS.clone();
+    for pem in extra_roots {
+        roots.add(CertificateDer::from_pem_slice(pem.as_bytes())?)?;
+    }
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    Ok(ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth())
+}
+
+impl Dialer {
+    pub(super) fn new(extra_roots: &[String]) -> Result<Self, Error> {
+        let mut tls = tls_config(extra_roots)
+            .map_err(|error| Error::new(ErrorKind::Config, format!("a root certificate is not valid PEM: {error}")))?;
+        tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(KEEPALIVE));
+        Ok(Self {
+            tcp,
+            proxies: Matcher::from_env(),
+            tls: Arc::new(tls).into(),
+        })
+    }
+
+    pub(super) async fn dial(&self, uri: &Uri, window: usize) -> Result<(Box<dyn Io>, Protocol), BoxError> {
+        let tcp = self.connect(uri).await?;
+        if uri.scheme() != Some(&Scheme::HTTPS) {
+            return Ok((Box::new(tcp), Protocol::Http1));
+        }
+        let name = ServerName::try_from(uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned())?;
+        // rustls reads 4 KiB at a time, which would make system calls the largest cost.
+        let tls = self.tls.connect(name, BufReader::with_capacity(window / 4, tcp)).await?;
+        let protocol = match tls.get_ref().1.alpn_protocol() {
+            Some(b"h2") => Protocol::Http2,
+            _ => Protocol::Http1,
+        };
+        Ok((Box::new(tls), protocol))
+    }
+
+    async fn connect(&self, uri: &Uri) -> Result<TcpStream, BoxError> {
+        let mut tcp = self.tcp.clone();
+        let Some(proxy) = self.proxies.intercept(uri) else {
+            return Ok(tcp.call(uri.clone()).await?.into_inner());
+        };
+        if proxy.uri().scheme() != Some(&Scheme::HTTP) {
+            return Err("only http:// proxies are supported".into());
+        }
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), tcp);
+        if let Some(credentials) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(credentials.clone());
+        }
+        Ok(tunnel.call(uri.clone()).await?.into_inner())
+    }
+}

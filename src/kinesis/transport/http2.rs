@@ -1,0 +1,147 @@
+//! An HTTP/2 connection on which no stream can hold up another.
+
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use aws_smithy_types::body::SdkBody;
+use bytes::Bytes;
+use h2::{Ping, PingPong, RecvStream, client::SendRequest};
+use http::{Request, Response, Version, header};
+use http_body::{Body, Frame};
+use tokio::time::{sleep, timeout};
+
+use super::Io;
+use crate::runtime::Tasks;
+
+/// Sharing keeps 1,000 shards well under the usual limit on open files.
+const MAX_STREAMS: usize = 8;
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than the pause before a resubscribe, so that renewals find their connection.
+const IDLE_PINGS: u32 = 2;
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    sender: SendRequest<Bytes>,
+    window: usize,
+    streams: AtomicUsize,
+    retired: AtomicBool,
+}
+
+impl Connection {
+    pub(super) async fn open(io: Box<dyn Io>, window: usize, tasks: &Tasks) -> Result<Arc<Self>, h2::Error> {
+        let (sender, mut driver) = h2::client::Builder::new()
+            .initial_window_size(window as u32)
+            // Every stream can fill its own window and still leave room for the others.
+            .initial_connection_window_size((2 * MAX_STREAMS * window) as u32)
+            // Until the server has said how many it allows.
+            .initial_max_send_streams(1)
+            .enable_push(false)
+            .handshake(io)
+            .await?;
+        let connection = Arc::new(Self {
+            sender,
+            window,
+            streams: AtomicUsize::new(0),
+            retired: AtomicBool::new(false),
+        });
+        let (pings, watched) = (driver.ping_pong(), connection.clone());
+        tasks.spawn("connection", async move {
+            tokio::select! {
+                outcome = driver => tracing::debug!(?outcome, "connection closed"),
+                () = watched.keep_alive(pings) => {}
+            }
+            watched.retired.store(true, Relaxed);
+        });
+        Ok(connection)
+    }
+
+    /// Returns when the connection is dead, or no longer needed.
+    async fn keep_alive(&self, pings: Option<PingPong>) {
+        let Some(mut pings) = pings else { return };
+        let mut idle = 0;
+        while idle < IDLE_PINGS {
+            sleep(PING_INTERVAL).await;
+            if !matches!(timeout(PING_TIMEOUT, pings.ping(Ping::opaque())).await, Ok(Ok(_))) {
+                return;
+            }
+            idle = if self.streams() == 0 { idle + 1 } else { 0 };
+        }
+    }
+
+    /// Whether it has failed, been told to go away, or left a call unanswered.
+    pub(super) fn is_retired(&self) -> bool {
+        self.retired.load(Relaxed)
+    }
+
+    pub(super) fn streams(&self) -> usize {
+        self.streams.load(Relaxed)
+    }
+
+    pub(super) fn has_room(&self, window: usize) -> bool {
+        self.window == window && self.streams() < self.sender.current_max_send_streams().min(MAX_STREAMS)
+    }
+
+    pub(super) fn slot(self: &Arc<Self>) -> Slot {
+        self.streams.fetch_add(1, Relaxed);
+        Slot {
+            connection: self.clone(),
+            answered: false,
+        }
+    }
+}
+
+/// Room for one stream.
+#[derive(Debug)]
+pub(super) struct Slot {
+    connection: Arc<Connection>,
+    answered: bool,
+}
+
+impl Slot {
+    pub(super) async fn send(mut self, request: Request<Bytes>) -> Result<Response<SdkBody>, h2::Error> {
+        let (mut head, body) = request.into_parts();
+        head.version = Version::HTTP_2;
+        head.headers.remove(header::HOST);
+        let mut sender = self.connection.sender.clone().ready().await?;
+        let (response, mut upload) = sender.send_request(Request::from_parts(head, ()), false)?;
+        upload.send_data(body, true)?;
+        let response = response.await?;
+        self.answered = true;
+        Ok(response.map(|stream| SdkBody::from_body_1_x(ResponseBody { stream, _slot: self })))
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.connection.retired.fetch_or(!self.answered, Relaxed);
+        self.connection.streams.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Opens the window only as it is read, which is how backpressure reaches the server.
+struct ResponseBody {
+    stream: RecvStream,
+    _slot: Slot,
+}
+
+impl Body for ResponseBody {
+    type Data = Bytes;
+    type Error = h2::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+        let chunk = ready!(self.stream.poll_data(cx));
+        Poll::Ready(chunk.map(|chunk| {
+            let chunk = chunk?;
+            self.stream.flow_control().release_capacity(chunk.len())?;
+            Ok(Frame::data(chunk))
+        }))
+    }
+}

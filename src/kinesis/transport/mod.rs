@@ -1,0 +1,149 @@
+//! The HTTP client under the SDK.
+//!
+//! The SDK's default client puts every subscription on one HTTP/2 connection, whose window three
+//! unread shards can fill; it queues calls past the server's stream limit; and it sends no pings.
+
+mod dial;
+mod http2;
+
+use std::{collections::HashMap, fmt, sync::Arc, time::SystemTime};
+
+use aws_smithy_runtime_api::client::{
+    http::{HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector},
+    orchestrator::{HttpRequest, HttpResponse},
+    result::ConnectorError,
+    runtime_components::RuntimeComponents,
+};
+use aws_smithy_types::body::SdkBody;
+use bytes::Bytes;
+#[cfg(feature = "postgres")]
+pub(crate) use dial::tls_config;
+use dial::{Dialer, Io, Protocol};
+use http::{Request, Response, Uri, header, uri::Authority};
+use http_body_util::Full;
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+
+use crate::{
+    clock::ServiceClock,
+    error::{BoxError, Error},
+    flow::Flow,
+    runtime::Tasks,
+};
+
+#[derive(Clone)]
+pub(super) struct Transport(Arc<Shared>);
+
+struct Shared {
+    dialer: Dialer,
+    hosts: Mutex<HashMap<Authority, Connections>>,
+    clock: Arc<ServiceClock>,
+    flow: Arc<Flow>,
+    tasks: Tasks,
+}
+
+#[derive(Default)]
+struct Connections {
+    http2: Vec<Arc<http2::Connection>>,
+    http1: Vec<Http1>,
+}
+
+type Http1 = http1::SendRequest<Full<Bytes>>;
+
+enum Line {
+    Http2(http2::Slot),
+    Http1(Http1),
+}
+
+impl Transport {
+    pub(super) fn new(extra_roots: &[String], clock: Arc<ServiceClock>, flow: Arc<Flow>, tasks: Tasks) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Shared {
+            dialer: Dialer::new(extra_roots)?,
+            hosts: Mutex::default(),
+            clock,
+            flow,
+            tasks,
+        })))
+    }
+}
+
+impl Shared {
+    async fn send(&self, request: HttpRequest) -> Result<HttpResponse, BoxError> {
+        let request = request.try_into_http1x()?;
+        let request = request.map(|body| Bytes::copy_from_slice(body.bytes().unwrap_or_default()));
+        let host = request.uri().authority().ok_or("the endpoint URL has no host")?.clone();
+        let window = self.flow.window();
+        let line = match self.reuse(&host, window) {
+            Some(line) => line,
+            None => self.connect(request.uri(), &host, window).await?,
+        };
+        let sent = SystemTime::now();
+        let response = match line {
+            Line::Http2(slot) => slot.send(request).await?,
+            Line::Http1(sender) => self.send_http1(sender, request, host).await?,
+        };
+        let date = response.headers().get(header::DATE).and_then(|date| date.to_str().ok());
+        if let Some(date) = date.and_then(|date| httpdate::parse_http_date(date).ok()) {
+            self.clock.observe(date, sent, SystemTime::now());
+        }
+        Ok(response.try_into()?)
+    }
+
+    fn reuse(&self, host: &Authority, window: usize) -> Option<Line> {
+        let mut hosts = self.hosts.lock();
+        let Connections { http2, http1 } = hosts.get_mut(host)?;
+        http2.retain(|connection| !connection.is_retired());
+        http1.retain(|sender| !sender.is_closed());
+        let with_room = http2.iter().filter(|connection| connection.has_room(window));
+        match with_room.min_by_key(|connection| connection.streams()) {
+            Some(connection) => Some(Line::Http2(connection.slot())),
+            None => (http1.iter().position(Http1::is_ready)).map(|index| Line::Http1(http1.swap_remove(index))),
+        }
+    }
+
+    async fn connect(&self, uri: &Uri, host: &Authority, window: usize) -> Result<Line, BoxError> {
+        let (io, protocol) = self.dialer.dial(uri, window).await?;
+        if protocol == Protocol::Http1 {
+            return self.open_http1(io, window).await.map(Line::Http1);
+        }
+        let connection = http2::Connection::open(io, window, &self.tasks).await?;
+        let slot = connection.slot();
+        self.hosts.lock().entry(host.clone()).or_default().http2.push(connection);
+        Ok(Line::Http2(slot))
+    }
+
+    async fn open_http1(&self, io: Box<dyn Io>, window: usize) -> Result<Http1, BoxError> {
+        let (sender, connection) = http1::Builder::new().max_buf_size(window).handshake(TokioIo::new(io)).await?;
+        self.tasks.spawn("connection", connection);
+        Ok(sender)
+    }
+
+    async fn send_http1(&self, mut sender: Http1, mut request: Request<Bytes>, host: Authority) -> Result<Response<SdkBody>, BoxError> {
+        request.headers_mut().entry(header::HOST).or_insert(host.as_str().parse()?);
+        *request.uri_mut() = request.uri().path_and_query().map_or("/", |path| path.as_str()).parse()?;
+        let response = sender.send_request(request.map(Full::new)).await?;
+        // It becomes ready again once this body has been read.
+        self.hosts.lock().entry(host).or_default().http1.push(sender);
+        Ok(response.map(SdkBody::from_body_1_x))
+    }
+}
+
+impl HttpConnector for Transport {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        let shared = self.0.clone();
+        HttpConnectorFuture::new(async move { shared.send(request).await.map_err(ConnectorError::io) })
+    }
+}
+
+impl HttpClient for Transport {
+    fn http_connector(&self, _: &HttpConnectorSettings, _: &RuntimeComponents) -> SharedHttpConnector {
+        SharedHttpConnector::new(self.clone())
+    }
+}
+
+impl fmt::Debug for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Transport")
+    }
+}

@@ -1,0 +1,141 @@
+//! Calls to the store: bounded in number and time, with failures made visible.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
+
+use crate::{
+    error::{Error, ErrorKind},
+    kinesis::StreamInfo,
+    model::ShardKey,
+    runtime::Backoff,
+    store::{Lease, LeaseStore, Scope, ScopedStream, StoreError, Write},
+};
+
+const CONCURRENT_CALLS: usize = 64;
+const SCAN_TIMEOUT: Duration = Duration::from_secs(10);
+const PREPARE_TIMEOUT: Duration = Duration::from_secs(20);
+const WARNING_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub(crate) struct StoreClient {
+    store: Arc<dyn LeaseStore>,
+    scope: Scope,
+    call_timeout: Duration,
+    slots: Semaphore,
+    trouble: Arc<StoreTrouble>,
+}
+
+/// The store's latest failure, for as long as it counts as failing.
+#[derive(Debug, Default)]
+pub(crate) struct StoreTrouble(Mutex<Option<Trouble>>);
+
+#[derive(Debug)]
+struct Trouble {
+    message: String,
+    failed: Instant,
+    warned: Instant,
+}
+
+impl StoreTrouble {
+    pub(crate) fn current(&self) -> Option<String> {
+        self.0.lock().as_ref().map(|trouble| trouble.message.clone())
+    }
+
+    fn failed(&self, error: &StoreError) {
+        let (mut trouble, now) = (self.0.lock(), Instant::now());
+        let recently = trouble.as_ref().map(|trouble| trouble.warned).filter(|warned| now - *warned < WARNING_INTERVAL);
+        if recently.is_none() {
+            tracing::warn!("the lease store failed: {error}; retrying");
+        }
+        *trouble = Some(Trouble {
+            message: error.to_string(),
+            failed: now,
+            warned: recently.unwrap_or(now),
+        });
+    }
+
+    /// One success proves little: a full or throttled store still answers reads.
+    fn succeeded(&self, quiet: Duration) {
+        if self.0.lock().take_if(|trouble| trouble.failed.elapsed() > quiet).is_some() {
+            tracing::info!("the lease store has recovered");
+        }
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        let kind = if error.is_transient() { ErrorKind::Unreachable } else { ErrorKind::Store };
+        Self::new(kind, error.to_string())
+    }
+}
+
+impl From<&StreamInfo> for ScopedStream {
+    fn from(stream: &StreamInfo) -> Self {
+        let account = stream.arn.split(':').nth(4).unwrap_or_default();
+        Self::new(stream.name.clone(), account, stream.created)
+    }
+}
+
+impl StoreClient {
+    pub(crate) fn new(store: Arc<dyn LeaseStore>, scope: Scope, call_timeout: Duration, trouble: Arc<StoreTrouble>) -> Self {
+        Self {
+            store,
+            scope,
+            call_timeout,
+            slots: Semaphore::new(CONCURRENT_CALLS),
+            trouble,
+        }
+    }
+
+    async fn call<T>(&self, limit: Duration, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+        let _slot = self.slots.acquire().await;
+        let outcome = timeout(limit, call).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(StoreError::transient(format!("no answer in {limit:?}"))));
+        match &outcome {
+            Ok(_) => self.trouble.succeeded(self.call_timeout),
+            Err(error) if error.is_transient() => self.trouble.failed(error),
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    /// Tries `attempts` times; without that, until it succeeds or needs a person.
+    pub(crate) async fn prepare(&self, attempts: Option<u32>) -> Result<(), StoreError> {
+        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+        let mut tried = 0;
+        loop {
+            tried += 1;
+            match self.call(PREPARE_TIMEOUT, self.store.prepare(&self.scope)).await {
+                Err(error) if error.is_transient() && Some(tried) != attempts => backoff.wait().await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub(crate) async fn list(&self) -> Result<Vec<Lease>, StoreError> {
+        self.call(SCAN_TIMEOUT, self.store.list(&self.scope)).await
+    }
+
+    pub(crate) async fn get(&self, key: &ShardKey) -> Result<Option<Lease>, StoreError> {
+        self.call(self.call_timeout, self.store.get(&self.scope, key)).await
+    }
+
+    pub(crate) async fn create(&self, lease: &Lease) -> Result<Write, StoreError> {
+        self.call(self.call_timeout, self.store.create(&self.scope, lease)).await
+    }
+
+    /// Writes a [successor](Lease::successor) in place of the lease that it was made from.
+    pub(crate) async fn replace(&self, successor: &Lease) -> Result<Write, StoreError> {
+        let expected = successor.counter.saturating_sub(1);
+        self.call(self.call_timeout, self.store.update(&self.scope, successor, expected)).await
+    }
+
+    pub(crate) async fn delete(&self, lease: &Lease) -> Result<Write, StoreError> {
+        self.call(self.call_timeout, self.store.delete(&self.scope, &lease.key, lease.counter)).await
+    }
+}

@@ -1,0 +1,348 @@
+//! One worker's rounds: scan the table, tend its rows, then take and ask for shards.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    Row, Worker,
+    balance::{self, Holder},
+    keeper::Keeper,
+    lineage::{self, Origin},
+    table::{Observed, Table},
+};
+use crate::{
+    clock::ServiceClock,
+    error::Error,
+    flow::{Lane, ShardContext},
+    kinesis::{Directory, StreamInfo},
+    model::{Checkpoint, ShardKey},
+    store::{Lease, StoreError, Write},
+};
+
+const CONCURRENT_WRITES: usize = 32;
+
+/// A stream, and how to begin reading one of its shards.
+pub(crate) struct LeasedStream {
+    pub(crate) origin: Origin,
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) start_reading: Box<dyn Fn(Arc<Lane>, &Lease) + Send + Sync>,
+}
+
+pub(crate) struct Coordinator {
+    worker: Arc<Worker>,
+    streams: Vec<LeasedStream>,
+    clock: Arc<ServiceClock>,
+    rng: fastrand::Rng,
+    table: Table,
+    held: Arc<Mutex<HashMap<ShardKey, Arc<Lane>>>>,
+    /// Rows that may turn up in our name: we asked for them, or tried to take them. Any other such
+    /// row is a twin's, and must expire first.
+    claimed: BTreeSet<ShardKey>,
+    has_balanced: bool,
+}
+
+/// What a scan says to do.
+#[derive(Default)]
+struct Survey {
+    create: Vec<Vec<Lease>>,
+    delete: Vec<Lease>,
+    ready: Vec<ShardKey>,
+    /// Some row cannot be judged before another scan, or a newer listing.
+    undecided: bool,
+}
+
+impl Coordinator {
+    pub(crate) fn new(worker: Arc<Worker>, streams: Vec<LeasedStream>, clock: Arc<ServiceClock>, seed: u64) -> Self {
+        Self {
+            worker,
+            streams,
+            clock,
+            rng: fastrand::Rng::with_seed(seed),
+            table: Table::default(),
+            held: Arc::default(),
+            claimed: BTreeSet::new(),
+            has_balanced: false,
+        }
+    }
+
+    /// Runs until the worker is told to stop and its last lease is released.
+    pub(crate) async fn run(mut self) {
+        let (keepers, mut started) = mpsc::unbounded_channel();
+        let (worker, held) = (self.worker.clone(), self.held.clone());
+        let keep = stream::poll_fn(|cx| started.poll_recv(cx)).for_each_concurrent(None, |keeper: Keeper| async {
+            let lane = keeper.run().await;
+            worker.flow.remove_lane(&lane);
+            held.lock().remove(lane.key());
+            worker.wake.notify_one();
+        });
+        let coordinate = async move {
+            if let Err(error) = self.rounds(&keepers).await {
+                self.worker.alarm.raise(error);
+            }
+            self.withdraw_claims().await;
+        };
+        tokio::join!(keep, coordinate);
+    }
+
+    async fn rounds(&mut self, keepers: &mpsc::UnboundedSender<Keeper>) -> Result<(), Error> {
+        let worker = self.worker.clone();
+        let (stop, interval) = (&worker.alarm.stop, worker.options.interval());
+        loop {
+            let began = Instant::now();
+            let Some(scan) = stop.run_until_cancelled(worker.store.list()).await else {
+                return Ok(());
+            };
+            let outcome = match scan {
+                Ok(leases) => {
+                    self.table.observe(leases, Instant::now());
+                    let survey = self.survey()?;
+                    self.act(survey, began, keepers).await
+                }
+                Err(error) => Err(error),
+            };
+            let next = match outcome {
+                Ok(next) => next,
+                Err(error) if error.is_transient() => {
+                    self.table.interrupt();
+                    Instant::now() + interval / 4
+                }
+                Err(error) => return Err(error.into()),
+            };
+            let earliest = began + (interval / 80).mul_f64(1.0 + self.rng.f64());
+            let pause = async {
+                tokio::select! {
+                    () = sleep_until(next) => {}
+                    () = worker.wake.notified() => {}
+                    () = worker.flow.reached_tip.notified() => {}
+                }
+                sleep_until(earliest).await;
+            };
+            stop.run_until_cancelled(pause).await;
+        }
+    }
+
+    fn survey(&self) -> Result<Survey, Error> {
+        let mut survey = Survey::default();
+        let mut published = Vec::new();
+        for LeasedStream { origin, directory, .. } in &self.streams {
+            let (listing, listed) = directory.dated_listing();
+            let (observed, rows) = (self.table.of_stream(&origin.stream), self.table.rows_of(&origin.stream));
+            if rows.values().any(|row| row.stream_created.is_some_and(|created| created != origin.stream_created)) {
+                return Err(StreamInfo::recreated(&origin.stream));
+            }
+            // By an old listing, a shard that others have finished and cleaned up would look new.
+            let is_outdated = observed.clone().any(|row| row.first_seen > listed && listing.get(row.lease.key.shard_id()).is_none());
+            let lacks_children = (rows.iter()).any(|(id, row)| row.is_finished() && listing.get(id).is_some() && listing.children(id).is_empty());
+            if is_outdated || lacks_children {
+                directory.request_refresh();
+                survey.undecided = true;
+            }
+            let missing = lineage::missing_rows(&listing, &rows, origin, self.clock.now());
+            let is_missing = |id| missing.iter().flatten().any(|row| row.key.shard_id() == id);
+            for Observed { lease, seen_twice, .. } in observed {
+                let waits_for_parent = lineage::waits_for_parent(lease, &rows) || lease.parents.iter().any(is_missing);
+                if lease.is_finished() {
+                    survey.delete.extend((!is_outdated && lineage::is_spent(lease, &listing, &rows)).then(|| lease.clone()));
+                } else if !seen_twice && lease.parents.iter().any(|id| !rows.contains_key(id)) {
+                    survey.undecided = true;
+                } else if !waits_for_parent {
+                    survey.ready.push(lease.key.clone());
+                }
+                published.push(Row {
+                    lease: lease.clone(),
+                    waits_for_parent,
+                });
+            }
+            if !is_outdated {
+                survey.create.extend(missing);
+            }
+        }
+        *self.worker.rows.lock() = published.into();
+        Ok(survey)
+    }
+
+    /// Returns when the next round is due.
+    async fn act(&mut self, survey: Survey, scanned: Instant, keepers: &mpsc::UnboundedSender<Keeper>) -> Result<Instant, StoreError> {
+        let worker = self.worker.clone();
+        let (options, store) = (&worker.options, &worker.store);
+        if !survey.create.is_empty() {
+            for generation in survey.create {
+                // After a long freeze, a row that we saw missing may have come and gone.
+                let is_fresh = || scanned.elapsed() < options.duration * 2 && !worker.alarm.stop.is_cancelled();
+                let creations = generation.iter().take_while(|_| is_fresh()).map(|row| store.create(row));
+                if write_all(creations).await?.len() < generation.len() {
+                    break;
+                }
+            }
+            return Ok(scanned);
+        }
+        write_all(survey.delete.iter().map(|row| store.delete(row))).await?;
+        if !survey.undecided {
+            worker.initialised.cancel();
+        }
+
+        let ready: Vec<_> = survey.ready.iter().filter_map(|key| self.table.get(key)).collect();
+        let first_round = !self.has_balanced;
+        self.has_balanced |= !survey.undecided;
+        let is_claimed = |lease: &Lease| match (lease.requested_by.as_ref(), lease.owner.as_ref()) {
+            (Some(requester), _) if *requester == options.worker => true,
+            (_, Some(owner)) => *owner == options.worker && (first_round || self.claimed.contains(&lease.key)),
+            _ => false,
+        };
+        self.claimed = ready.iter().filter(|row| is_claimed(&row.lease)).map(|row| row.lease.key.clone()).collect();
+
+        let holders: Vec<_> = ready.iter().map(|row| self.holder(row, scanned)).collect();
+        let moves = balance::plan(&holders, options.max_shards, &mut self.rng);
+        worker.flow.expect_shards(moves.expected);
+        if options.until_caught_up && !survey.undecided && self.is_caught_up(&ready, &holders) {
+            worker.flow.exhausted.cancel();
+        }
+
+        let awaits_handoff = !self.claimed.is_empty() || !moves.request.is_empty();
+        let mut next = scanned + options.interval() / if awaits_handoff { 4 } else { 1 };
+        for (row, holder) in ready.iter().zip(&holders) {
+            if matches!(holder, Holder::Other(_) | Holder::Promised(_)) {
+                next = next.min(row.changed + options.duration);
+            }
+        }
+        let chosen = |indices: Vec<usize>| -> Vec<_> { indices.into_iter().map(|index| ready[index].lease.clone()).collect() };
+        let (take, request) = (chosen(moves.take), chosen(moves.request));
+        let all_applied = self.take_all(&take, keepers).await? & self.request_all(&request).await?;
+        Ok(if all_applied && !survey.undecided { next } else { scanned })
+    }
+
+    /// Expiry is judged by when the scan began: the counter had not moved by then.
+    fn holder<'a>(&self, row: &'a Observed, scanned: Instant) -> Holder<'a> {
+        let (lease, options) = (&row.lease, &self.worker.options);
+        let is_us = |id| *id == options.worker;
+        let unchanged = scanned.saturating_duration_since(row.changed);
+        let nobody = |free_for: std::time::Duration| Holder::Nobody {
+            overdue: free_for > options.interval() * 5 / 4,
+        };
+        let held = self.held.lock().contains_key(&lease.key);
+        match (&lease.owner, &lease.requested_by) {
+            (_, Some(requester)) if held && !is_us(requester) => Holder::Promised(requester),
+            _ if held => Holder::Us,
+            (None, _) => nobody(unchanged),
+            (Some(owner), _) if is_us(owner) && self.claimed.contains(&lease.key) => Holder::HandedToUs,
+            _ if unchanged >= options.duration => nobody(unchanged - options.duration),
+            (_, Some(requester)) if is_us(requester) => Holder::Us,
+            (_, Some(requester)) => Holder::Promised(requester),
+            (Some(twin), None) if is_us(twin) => Holder::Promised(twin),
+            (Some(owner), None) => Holder::Other(owner),
+        }
+    }
+
+    /// Shards of workers that are known to be alive are theirs to finish.
+    fn is_caught_up(&self, ready: &[&Observed], holders: &[Holder<'_>]) -> bool {
+        let held = self.held.lock();
+        ready.iter().zip(holders).all(|(row, holder)| match held.get(&row.lease.key) {
+            Some(lane) => lane.is_caught_up(),
+            None => row.has_beaten && matches!(holder, Holder::Other(_) | Holder::Promised(_)),
+        })
+    }
+
+    /// Stops at the first conflict, which means that the scan is out of date. Says if there was none.
+    async fn take_all(&mut self, leases: &[Lease], keepers: &mpsc::UnboundedSender<Keeper>) -> Result<bool, StoreError> {
+        for leases in leases.chunks(CONCURRENT_WRITES) {
+            if self.worker.alarm.stop.is_cancelled() {
+                break;
+            }
+            self.claimed.extend(leases.iter().map(|lease| lease.key.clone()));
+            let outcomes = write_all(leases.iter().map(|lease| self.take(lease, keepers))).await;
+            let held = self.held.lock();
+            self.claimed.retain(|key| !held.contains_key(key));
+            if outcomes?.contains(&Write::Conflict) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn take(&self, lease: &Lease, keepers: &mpsc::UnboundedSender<Keeper>) -> Result<Write, StoreError> {
+        let Some(stream) = self.streams.iter().find(|stream| stream.origin.stream == *lease.key.stream()) else {
+            return Ok(Write::Conflict);
+        };
+        let mut taken = lease.successor();
+        taken.owner = Some(self.worker.options.worker.clone());
+        taken.fencing_token = taken.counter;
+        taken.requested_by = None;
+        complete_kcl_row(&mut taken, &stream.origin, self.clock.now());
+        let sent = Instant::now();
+        if self.worker.store.replace(&taken).await? == Write::Conflict {
+            return Ok(Write::Conflict);
+        }
+        tracing::debug!(shard = %taken.key, checkpoint = %taken.checkpoint, "took the lease");
+        let shard = ShardContext::new(taken.key.clone(), taken.fencing_token);
+        let lane = self.worker.flow.open_lane(shard, taken.progress(), self.worker.options.valid_until(sent));
+        self.held.lock().insert(taken.key.clone(), lane.clone());
+        (stream.start_reading)(lane.clone(), &taken);
+        // The receiver lives for as long as we do.
+        drop(keepers.send(Keeper::new(self.worker.clone(), stream.directory.clone(), lane, taken)));
+        Ok(Write::Applied)
+    }
+
+    async fn request_all(&mut self, leases: &[Lease]) -> Result<bool, StoreError> {
+        self.claimed.extend(leases.iter().map(|lease| lease.key.clone()));
+        let worker = &self.worker;
+        let request = |lease: &Lease| {
+            let mut requested = lease.successor();
+            requested.requested_by = Some(worker.options.worker.clone());
+            async move { worker.store.replace(&requested).await }
+        };
+        Ok(!write_all(leases.iter().map(request)).await?.contains(&Write::Conflict))
+    }
+
+    /// A shard handed to a worker that has left would stand still until its lease expired. That is
+    /// all that a failure here costs, so it is not retried.
+    async fn withdraw_claims(&self) {
+        let (store, us) = (&self.worker.store, &self.worker.options.worker);
+        let withdraw = |key| async move {
+            let Some(mut lease) = store.get(key).await?.as_ref().map(Lease::successor) else {
+                return Ok(Write::Conflict);
+            };
+            let cleared = [&mut lease.owner, &mut lease.requested_by].map(|id| id.take_if(|id| id == us));
+            match cleared {
+                [None, None] => Ok(Write::Conflict),
+                _ => store.replace(&lease).await,
+            }
+        };
+        let unheld: Vec<_> = self.claimed.iter().filter(|key| !self.held.lock().contains_key(key)).collect();
+        drop(write_all(unheld.into_iter().map(withdraw)).await);
+    }
+}
+
+/// KCL stores no times, so a start that it left open is pinned when we first take the row.
+fn complete_kcl_row(lease: &mut Lease, origin: &Origin, now: SystemTime) {
+    lease.stream_created = Some(origin.stream_created);
+    match (&mut lease.checkpoint, &origin.checkpoint) {
+        (Checkpoint::Latest(pin @ None), _) => *pin = Some(now),
+        (Checkpoint::Time(time @ None), Checkpoint::Time(ours)) => *time = *ours,
+        _ => {}
+    }
+}
+
+/// Runs the writes a few at a time. Once one has failed no more are begun, but none is abandoned.
+async fn write_all<F>(writes: impl Iterator<Item = F>) -> Result<Vec<Write>, StoreError>
+where
+    F: Future<Output = Result<Write, StoreError>>,
+{
+    let mut writes = writes.peekable();
+    let mut outcomes = Vec::new();
+    while writes.peek().is_some() {
+        for outcome in futures::future::join_all(writes.by_ref().take(CONCURRENT_WRITES)).await {
+            outcomes.push(outcome?);
+        }
+    }
+    Ok(outcomes)
+}

@@ -1,0 +1,137 @@
+//! Holding one lease: each renewal carries the checkpoint, and none waits on delivery.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep_until};
+
+use super::Worker;
+use crate::{
+    flow::Lane,
+    kinesis::Directory,
+    model::{Progress, StopReason},
+    runtime::Backoff,
+    store::{Lease, StoreError, Write},
+};
+
+/// A shard whose work in hand outlasts this stays where it is, rather than be read twice.
+const HANDOFF_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) struct Keeper {
+    worker: Arc<Worker>,
+    directory: Arc<Directory>,
+    lane: Arc<Lane>,
+    /// As it is in the store, as far as we know.
+    lease: Lease,
+    handoff_began: Option<Instant>,
+}
+
+enum Renewal {
+    Kept,
+    /// Still ours, but the counter had moved: by a request, or by a write whose reply was lost.
+    Outdated,
+    Over,
+}
+
+impl Keeper {
+    pub(super) fn new(worker: Arc<Worker>, directory: Arc<Directory>, lane: Arc<Lane>, lease: Lease) -> Self {
+        Self {
+            worker,
+            directory,
+            lane,
+            lease,
+            handoff_began: None,
+        }
+    }
+
+    /// Runs until the lease is released or lost, and returns the lane.
+    pub(super) async fn run(mut self) -> Arc<Lane> {
+        let interval = self.worker.options.interval();
+        let mut backoff = Backoff::new(interval / 20, interval / 4);
+        let mut outcome = Ok(Renewal::Kept);
+        loop {
+            match outcome {
+                Ok(Renewal::Kept) => {
+                    backoff.reset();
+                    tokio::select! {
+                        () = sleep_until(self.worker.next_renewal()) => {}
+                        () = self.lane.drained() => {}
+                        () = self.worker.drain_over.cancelled() => {}
+                    }
+                }
+                Ok(Renewal::Outdated) => {}
+                Ok(Renewal::Over) => return self.lane,
+                Err(error) if StoreError::is_transient(&error) => backoff.wait().await,
+                Err(error) => {
+                    self.worker.alarm.raise(error.into());
+                    self.lane.close(StopReason::LeaseLost);
+                    return self.lane;
+                }
+            }
+            outcome = self.renew().await;
+        }
+    }
+
+    async fn renew(&mut self) -> Result<Renewal, StoreError> {
+        let standing = self.lane.standing();
+        let leaving = standing.drained || self.worker.drain_over.is_cancelled();
+        if leaving {
+            // For good: the write may be applied even if we never hear of it.
+            self.lane.close(StopReason::Handoff);
+        }
+        let next = self.next_lease(standing.progress, leaving);
+        let sent = Instant::now();
+        if self.worker.store.replace(&next).await? == Write::Conflict {
+            return self.reread(leaving).await;
+        }
+        if next.progress() != self.lease.progress() {
+            self.lane.meter(|meter| meter.checkpoint_moved = sent);
+        }
+        if leaving {
+            tracing::debug!(shard = %next.key, checkpoint = %next.checkpoint, "released the lease");
+            return Ok(Renewal::Over);
+        }
+        self.adopt(next);
+        self.lane.extend_lease(self.worker.options.valid_until(sent));
+        Ok(Renewal::Kept)
+    }
+
+    fn next_lease(&self, progress: Progress, leaving: bool) -> Lease {
+        let mut next = self.lease.successor();
+        (next.checkpoint, next.checkpoint_time) = (progress.checkpoint, progress.time);
+        if next.is_finished() {
+            next.children = self.directory.listing().children(next.key.shard_id()).to_vec();
+            next.requested_by = None;
+        }
+        if leaving {
+            next.owner = next.requested_by.take();
+        } else if self.handoff_began.is_some_and(|began| began.elapsed() > HANDOFF_TIMEOUT) {
+            tracing::warn!(shard = %next.key, "keeping the shard: its work in hand is not acknowledged yet");
+            next.requested_by = None;
+        }
+        next
+    }
+
+    async fn reread(&mut self, leaving: bool) -> Result<Renewal, StoreError> {
+        let stored = self.worker.store.get(&self.lease.key).await?;
+        // The token tells our holding from that of another process with the same id.
+        let is_ours = |stored: &Lease| stored.owner == self.lease.owner && stored.fencing_token == self.lease.fencing_token;
+        if let Some(stored) = stored.filter(is_ours) {
+            self.adopt(stored);
+            return Ok(Renewal::Outdated);
+        }
+        if !leaving {
+            tracing::warn!(shard = %self.lease.key, "lost the lease; what is not acknowledged will be read again");
+        }
+        self.lane.close(StopReason::LeaseLost);
+        Ok(Renewal::Over)
+    }
+
+    fn adopt(&mut self, stored: Lease) {
+        let requested = stored.requested_by.is_some();
+        if requested != self.handoff_began.is_some() {
+            self.handoff_began = requested.then(Instant::now);
+            self.lane.hold(requested);
+        }
+        self.lease = stored;
+    }
+}

@@ -1,0 +1,92 @@
+//! Dividing shards among workers, with no leader: each scans the store, decides alone, and relies
+//! on compare-and-swap for the rest.
+
+mod balance;
+mod client;
+mod coordinator;
+mod keeper;
+pub(crate) mod lineage;
+#[cfg(test)]
+mod simulation;
+mod table;
+
+use std::{sync::Arc, time::Duration};
+
+pub(crate) use client::{StoreClient, StoreTrouble};
+pub(crate) use coordinator::{Coordinator, LeasedStream};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use crate::{flow::Flow, model::WorkerId, runtime::Alarm, store::Lease};
+
+pub(crate) const DEFAULT_LEASE_DURATION: Duration = Duration::from_secs(6);
+
+#[derive(Clone, Debug)]
+pub(crate) struct LeaseOptions {
+    pub(crate) worker: WorkerId,
+    /// How long a counter must stand still before the lease may be taken.
+    pub(crate) duration: Duration,
+    pub(crate) max_shards: usize,
+    pub(crate) until_caught_up: bool,
+}
+
+impl LeaseOptions {
+    /// How often leases are renewed, and the table scanned.
+    fn interval(&self) -> Duration {
+        self.duration / 3
+    }
+
+    /// Until when a write sent at `sent` lets us deliver. Others count from later, when they saw
+    /// it; the margin is for clocks that run at different speeds.
+    fn valid_until(&self, sent: Instant) -> Instant {
+        sent + self.duration * 11 / 12
+    }
+}
+
+/// A row of the last scan, for the snapshot.
+#[derive(Clone, Debug)]
+pub(crate) struct Row {
+    pub(crate) lease: Lease,
+    pub(crate) waits_for_parent: bool,
+}
+
+/// What the coordinator and the keepers of one worker share.
+#[derive(Debug)]
+pub(crate) struct Worker {
+    pub(crate) options: LeaseOptions,
+    pub(crate) store: StoreClient,
+    pub(crate) flow: Arc<Flow>,
+    pub(crate) alarm: Alarm,
+    /// Asks for a round before its time.
+    pub(crate) wake: Arc<Notify>,
+    /// Cancelled once every shard's row, and so any pinned `latest`, is stored.
+    pub(crate) initialised: CancellationToken,
+    /// Cancelled when shutdown can wait no longer for work in hand.
+    pub(crate) drain_over: CancellationToken,
+    pub(crate) rows: Mutex<Arc<[Row]>>,
+    /// Renewals are aligned to this, so that a store can commit them together.
+    epoch: Instant,
+}
+
+impl Worker {
+    pub(crate) fn new(options: LeaseOptions, store: StoreClient, flow: Arc<Flow>, alarm: Alarm, wake: Arc<Notify>) -> Arc<Self> {
+        Arc::new(Self {
+            options,
+            store,
+            flow,
+            alarm,
+            wake,
+            initialised: CancellationToken::new(),
+            drain_over: CancellationToken::new(),
+            rows: Mutex::default(),
+            epoch: Instant::now(),
+        })
+    }
+
+    fn next_renewal(&self) -> Instant {
+        let (now, interval) = (Instant::now(), self.options.interval());
+        let into_interval = (now - self.epoch).as_nanos() % interval.as_nanos();
+        now + interval - Duration::from_nanos(into_interval as u64)
+    }
+}

@@ -1,0 +1,77 @@
+//! What this worker has seen of the leases, and since when, on its own monotonic clock.
+
+use std::collections::BTreeMap;
+
+use tokio::time::Instant;
+
+use super::lineage::Rows;
+use crate::{
+    model::{ShardKey, StreamName},
+    store::Lease,
+};
+
+#[derive(Debug)]
+pub(super) struct Observed {
+    pub(super) lease: Lease,
+    pub(super) first_seen: Instant,
+    /// False in the scan that found it. A scan is no snapshot: it may show a row and miss the
+    /// parent's, which was created just before.
+    pub(super) seen_twice: bool,
+    /// When the owner's last write was first seen.
+    pub(super) changed: Instant,
+    /// Its owner has been seen to write.
+    pub(super) has_beaten: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Table {
+    rows: BTreeMap<ShardKey, Observed>,
+    interrupted: bool,
+}
+
+impl Table {
+    /// `now` is when the scan returned, which is after every write that it shows.
+    pub(super) fn observe(&mut self, leases: Vec<Lease>, now: Instant) {
+        let interrupted = std::mem::take(&mut self.interrupted);
+        let rows = leases.into_iter().map(|lease| {
+            let before = self.rows.get(&lease.key);
+            let beat = before.is_some_and(|before| is_heartbeat(&before.lease, &lease));
+            let observed = Observed {
+                first_seen: before.map_or(now, |before| before.first_seen),
+                seen_twice: before.is_some(),
+                changed: before.filter(|_| !beat && !interrupted).map_or(now, |before| before.changed),
+                has_beaten: beat || before.is_some_and(|before| before.has_beaten),
+                lease,
+            };
+            (observed.lease.key.clone(), observed)
+        });
+        self.rows = rows.collect();
+    }
+
+    /// After an outage every lease gets its full time again: its owner could not renew either.
+    pub(super) fn interrupt(&mut self) {
+        self.interrupted = true;
+    }
+
+    pub(super) fn get(&self, key: &ShardKey) -> Option<&Observed> {
+        self.rows.get(key)
+    }
+
+    pub(super) fn of_stream<'a>(&'a self, stream: &StreamName) -> impl Iterator<Item = &'a Observed> + Clone + use<'a> {
+        let stream = stream.clone();
+        let from = self.rows.range(ShardKey::new(stream.clone(), "")..);
+        from.take_while(move |(key, _)| *key.stream() == stream).map(|(_, observed)| observed)
+    }
+
+    pub(super) fn rows_of(&self, stream: &StreamName) -> Rows<'_> {
+        self.of_stream(stream).map(|observed| (observed.lease.key.shard_id(), &observed.lease)).collect()
+    }
+}
+
+/// A request for a shard moves the counter too, but must not make a dead owner look alive.
+fn is_heartbeat(before: &Lease, after: &Lease) -> bool {
+    let only_requested = after.counter == before.counter.saturating_add(1)
+        && before.requested_by.is_none()
+        && after.requested_by.is_some();
+    after.counter != before.counter && !only_requested
+}

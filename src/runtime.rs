@@ -1,0 +1,116 @@
+//! Tasks that cannot outlive their consumer or die unnoticed, and the one backoff policy.
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use futures::FutureExt;
+use tokio::task::JoinHandle;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::error::{Error, ErrorKind, describe_panic};
+
+/// The first error that needs a person, and the request to stop that it makes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Alarm {
+    error: Arc<OnceLock<Error>>,
+    pub(crate) stop: CancellationToken,
+}
+
+impl Alarm {
+    pub(crate) fn raise(&self, error: Error) {
+        self.error.get_or_init(|| error);
+        self.stop.cancel();
+    }
+
+    pub(crate) fn error(&self) -> Option<Error> {
+        self.error.get().cloned()
+    }
+}
+
+/// A set of tasks that end together.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tasks {
+    tracker: TaskTracker,
+    abort: CancellationToken,
+    pub(crate) alarm: Alarm,
+}
+
+impl Tasks {
+    /// A set that can be ended alone, and also ends with this one.
+    pub(crate) fn subset(&self) -> Self {
+        Self {
+            tracker: TaskTracker::new(),
+            abort: self.abort.child_token(),
+            alarm: self.alarm.clone(),
+        }
+    }
+
+    /// The task yields `None` if it was aborted, or if it panicked, which raises the alarm.
+    pub(crate) fn spawn<T: Send + 'static>(
+        &self,
+        name: &'static str,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<Option<T>> {
+        let alarm = self.alarm.clone();
+        let guarded = AssertUnwindSafe(Box::pin(task)).catch_unwind();
+        let abortable = self.abort.clone().run_until_cancelled_owned(guarded);
+        self.tracker.spawn(async move {
+            (abortable.await?)
+                .map_err(|panic| {
+                    let message = format!("the {name} task {}", describe_panic(&*panic));
+                    alarm.raise(Error::new(ErrorKind::Internal, message));
+                })
+                .ok()
+        })
+    }
+
+    pub(crate) fn abort(&self) {
+        self.abort.cancel();
+    }
+
+    /// Waits until every task has ended.
+    pub(crate) async fn join(&self) {
+        self.tracker.close();
+        self.tracker.wait().await;
+    }
+}
+
+/// Jittered, doubling delays without end.
+#[derive(Debug)]
+pub(crate) struct Backoff {
+    policy: ExponentialBuilder,
+    delays: ExponentialBackoff,
+}
+
+impl Backoff {
+    /// Jitter adds up to as much again to each delay.
+    pub(crate) fn new(first: Duration, longest: Duration) -> Self {
+        let policy = ExponentialBuilder::new()
+            .with_min_delay(first)
+            .with_max_delay(longest)
+            .with_jitter()
+            .without_max_times();
+        Self {
+            policy,
+            delays: policy.build(),
+        }
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.delays = self.policy.build();
+    }
+
+    pub(crate) async fn wait(&mut self) {
+        tokio::time::sleep(self.delays.next().unwrap_or_default()).await;
+    }
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self::new(Duration::from_millis(100), Duration::from_secs(5))
+    }
+}

@@ -1,0 +1,61 @@
+//! The task that reads one shard into its lane, through every renewal and fault.
+
+mod cursor;
+mod recovery;
+mod task;
+
+use std::{sync::Arc, time::Duration};
+
+pub(crate) use task::read_shard;
+
+use crate::{
+    flow::Flow,
+    kinesis::{Api, CallPool, Registration, Stream},
+    runtime::Alarm,
+};
+
+/// What to do when records may have expired before they were processed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnRetentionGap {
+    /// End with [`ErrorKind::RetentionGap`](crate::ErrorKind::RetentionGap).
+    #[default]
+    Stop,
+    /// Log it, count it, and go on from the oldest record that is left.
+    Continue,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ReadOptions {
+    pub(crate) deaggregate: bool,
+    pub(crate) on_gap: OnRetentionGap,
+    pub(crate) until_caught_up: bool,
+    /// After a subscription that succeeded. After any other call it is a fifth of this.
+    pub(crate) spacing: Duration,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        Self {
+            deaggregate: true,
+            on_gap: OnRetentionGap::default(),
+            until_caught_up: false,
+            spacing: Duration::from_secs(5),
+        }
+    }
+}
+
+/// What the shard tasks of one stream share.
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub(crate) api: Arc<Api>,
+    pub(crate) stream: Arc<Stream>,
+    /// `None` when polling.
+    pub(crate) registration: Option<Arc<Registration>>,
+    pub(crate) pool: Arc<CallPool>,
+    pub(crate) flow: Arc<Flow>,
+    pub(crate) options: ReadOptions,
+    /// A record that arrived later than this is at the tip.
+    pub(crate) started: std::time::SystemTime,
+    pub(crate) alarm: Alarm,
+}

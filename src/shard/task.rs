@@ -1,0 +1,225 @@
+//! Opening a feed, and pumping its events into the lane.
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::{Source, cursor::Cursor};
+use crate::{
+    error::Error,
+    flow::{Activity, Lane, Reading},
+    kinesis::{Fault, Feed},
+    model::{HashRange, ResubscribeCause, ShardId, ShardInfo},
+    runtime::Backoff,
+    wire::{DecodeOptions, Event},
+};
+
+pub(super) struct ShardTask {
+    pub(super) source: Arc<Source>,
+    pub(super) lane: Arc<Lane>,
+    pub(super) backoff: Backoff,
+    /// When the service last said that it could not find the consumer.
+    pub(super) consumer_doubted: Option<Instant>,
+    pub(super) times_in_use: u32,
+    decode: DecodeOptions,
+    next_call: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Method {
+    /// As the consumer was set up: a subscription, or polling without end.
+    Usual,
+    /// A few polls, to learn whether a closed shard has been read to its end.
+    Probe,
+}
+
+/// How a feed ended.
+#[derive(Debug)]
+pub(super) enum Ending {
+    Shard { children: Vec<ShardInfo> },
+    Tip,
+    /// Cleanly, which says nothing about the shard.
+    Feed,
+    Refused(Fault),
+    Broken(Fault),
+}
+
+const PROBE_PAGES: usize = 3;
+
+/// Reads until the lane closes. An error that needs a person raises the alarm.
+pub(crate) async fn read_shard(source: Arc<Source>, lane: Arc<Lane>, hash_range: Option<HashRange>) {
+    let mut task = ShardTask {
+        decode: DecodeOptions {
+            deaggregate: source.options.deaggregate,
+            hash_range,
+        },
+        source,
+        lane: lane.clone(),
+        backoff: Backoff::default(),
+        consumer_doubted: None,
+        times_in_use: 0,
+        next_call: Instant::now(),
+    };
+    while let Some(reading) = lane.begin_reading() {
+        if let Some(Err(error)) = reading.over.run_until_cancelled(task.read(&reading)).await {
+            task.source.alarm.raise(error.in_shard(lane.key()));
+        }
+        lane.set_activity(Activity::Done);
+        reading.over.cancelled().await;
+        if !lane.is_closed() {
+            tracing::warn!(shard = %lane.key(), "a batch was dropped without an ack; reading it again");
+            task.count(ResubscribeCause::Redelivery);
+        }
+    }
+}
+
+impl ShardTask {
+    pub(super) fn shard_id(&self) -> &ShardId {
+        self.lane.key().shard_id()
+    }
+
+    pub(super) fn count(&self, cause: ResubscribeCause) {
+        self.lane.meter(|meter| *meter.resubscribes.entry(cause).or_default() += 1);
+    }
+
+    async fn read(&mut self, reading: &Reading) -> Result<(), Error> {
+        let mut cursor = Cursor::new(reading.from.clone());
+        loop {
+            self.lane.credit(0).await;
+            self.lane.meter(|meter| {
+                meter.activity = match meter.last_error {
+                    Some(_) => Activity::Retrying,
+                    None => Activity::Subscribing,
+                }
+            });
+            sleep_until(self.next_call).await;
+            self.check_retention(&mut cursor).await?;
+            let opened = Instant::now();
+            let ending = self.run_feed(Method::Usual, reading, &mut cursor).await?;
+            // Boxed, or every idle shard's task would be as large as its rarest path.
+            match Box::pin(self.recover(ending, opened, reading, &mut cursor)).await? {
+                Ending::Shard { children } => {
+                    self.await_listing_of(&children).await;
+                    tracing::debug!(shard = %self.lane.key(), "read to its end");
+                    self.lane.reach_end(reading);
+                    return Ok(());
+                }
+                Ending::Tip => {
+                    self.lane.reach_tip(reading);
+                    return Ok(());
+                }
+                Ending::Feed | Ending::Refused(_) | Ending::Broken(_) => {}
+            }
+        }
+    }
+
+    pub(super) async fn run_feed(&mut self, method: Method, reading: &Reading, cursor: &mut Cursor) -> Result<Ending, Error> {
+        let mut feed = match Box::pin(self.open(method, cursor)).await? {
+            Ok(feed) => feed,
+            Err(fault) => return Ok(Ending::Refused(fault)),
+        };
+        let _window = self.source.flow.budget.reserve(self.source.flow.window());
+        let events = if method == Method::Probe { PROBE_PAGES } else { usize::MAX };
+        for _ in 0..events {
+            match self.pump(&mut feed, reading, cursor).await {
+                Ok(None) => {}
+                Ok(Some(ending)) => return Ok(ending),
+                Err(fault) => return Ok(Ending::Broken(fault)),
+            }
+        }
+        Ok(Ending::Feed)
+    }
+
+    async fn open(&mut self, method: Method, cursor: &Cursor) -> Result<Result<Feed, Fault>, Error> {
+        let source = self.source.clone();
+        let consumer_arn = match (&source.registration, method) {
+            (Some(registration), Method::Usual) => Some(registration.arn(self.consumer_doubted).await?),
+            _ => None,
+        };
+        self.lane.leased().await;
+        let slot = source.pool.slot(self.lane.key().stream()).await;
+
+        let (spacing, subscribing) = (source.options.spacing, consumer_arn.is_some());
+        if subscribing {
+            // If this future is dropped, the service may still count the call as a success.
+            self.next_call = Instant::now() + spacing;
+        }
+        let (api, stream) = (source.api.clone(), source.stream.clone());
+        let (shard, from) = (self.shard_id().clone(), cursor.read_from());
+        let call = async move {
+            match consumer_arn {
+                Some(arn) => Feed::subscribe(&api, &arn, &shard, &from).await,
+                None => Feed::poll(api, &stream.info, &shard, &from, None).await,
+            }
+        };
+        let feed = slot.run(call).await;
+        if method == Method::Usual {
+            self.next_call = Instant::now() + if subscribing && feed.is_ok() { spacing } else { spacing / 5 };
+        }
+        Ok(feed)
+    }
+
+    /// Moves one event into the lane, asking for it only once there is a credit.
+    async fn pump(&mut self, feed: &mut Feed, reading: &Reading, cursor: &mut Cursor) -> Result<Option<Ending>, Fault> {
+        self.lane.credit(0).await;
+        self.lane.set_activity(Activity::Reading);
+        let Some(size) = feed.announce().await? else {
+            return Ok(Some(Ending::Feed));
+        };
+        let mut charge = self.lane.charge(size).await;
+        let Some(received) = feed.receive(size, &self.decode).await? else {
+            return Ok(None);
+        };
+        let mut event = received.event;
+        self.note(&event);
+        let at_tip = self.source.options.until_caught_up && self.is_at_tip(&event);
+
+        if event.records.is_empty() {
+            let sent = self.source.api.clock.now().min(feed.sent_by());
+            cursor.take_heartbeat(event.continuation, sent.checked_sub(event.behind).unwrap_or(sent));
+            self.lane.advance(reading, cursor.progress().clone());
+        } else {
+            cursor.take_records(&mut event.records);
+        }
+        if !event.records.is_empty() {
+            charge.resize(event.memory);
+            self.lane.push(reading, event.records, charge, event.memory);
+        }
+        Ok(match received.is_last {
+            true => Some(Ending::Shard { children: event.children }),
+            false => at_tip.then_some(Ending::Tip),
+        })
+    }
+
+    fn note(&mut self, event: &Event) {
+        self.backoff.reset();
+        self.lane.meter(|meter| {
+            meter.last_error = None;
+            meter.last_event = Instant::now();
+            meter.behind = event.behind;
+            meter.counters.bad_aggregates += event.bad_aggregates;
+            meter.counters.out_of_range += event.out_of_range;
+        });
+    }
+
+    /// No lag alone proves nothing: emulators always report none.
+    fn is_at_tip(&self, event: &Event) -> bool {
+        match event.records.last() {
+            Some(last) => last.arrived_at() > Some(self.source.started),
+            None => event.behind.is_zero() && !self.is_listed_as_closed(),
+        }
+    }
+
+    pub(super) fn is_listed_as_closed(&self) -> bool {
+        self.source.stream.directory.listing().is_closed(self.shard_id())
+    }
+
+    /// Children get their rows from the listing alone, which shows all of their parents too.
+    async fn await_listing_of(&mut self, children: &[ShardInfo]) {
+        let directory = &self.source.stream.directory;
+        let mut listing = directory.listing();
+        while children.iter().any(|child| listing.get(&child.id).is_none()) {
+            listing = directory.refresh().await;
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Where checkpoints and leases live: the built-in stores, and the trait for your own.
+//!
+//! A store keeps one [`Lease`] per shard and changes it only by compare-and-swap on its counter.
+//! All coordination between workers is built on that. [`conformance`] checks an implementation.
+
+pub mod conformance;
+#[cfg(feature = "dynamodb")]
+mod dynamodb;
+mod lease;
+mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "dynamodb"))]
+mod sentinel;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod sql;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+use std::{fmt, sync::Arc};
+
+/// The attribute that an implementation of [`LeaseStore`] needs.
+pub use async_trait::async_trait;
+#[cfg(feature = "dynamodb")]
+pub use dynamodb::DynamoDb;
+pub use lease::{Lease, Scope, ScopedStream};
+pub use memory::Memory;
+#[cfg(feature = "postgres")]
+pub use postgres::Postgres;
+#[cfg(feature = "sqlite")]
+pub use sqlite::Sqlite;
+
+pub use crate::model::{Checkpoint, HashRange, InvalidSequenceNumber, Position, SequenceNumber};
+use crate::{
+    error::{BoxError, describe},
+    model::ShardKey,
+};
+
+/// A table of leases.
+///
+/// Reads must see every write that completed before they began. The consumer puts a timeout on
+/// each call and retries it, so a method may be dropped at any await, and should not retry itself.
+#[async_trait]
+pub trait LeaseStore: fmt::Debug + Send + Sync + 'static {
+    /// Connects, and creates or checks the schema. It succeeds before any other call is made.
+    async fn prepare(&self, scope: &Scope) -> Result<(), StoreError>;
+
+    /// Every lease of the scope's application and streams, in any order.
+    async fn list(&self, scope: &Scope) -> Result<Vec<Lease>, StoreError>;
+
+    /// One lease.
+    async fn get(&self, scope: &Scope, key: &ShardKey) -> Result<Option<Lease>, StoreError>;
+
+    /// Stores `lease` if its key has none.
+    async fn create(&self, scope: &Scope, lease: &Lease) -> Result<Write, StoreError>;
+
+    /// Replaces the lease if it exists and its counter is `expected`.
+    async fn update(&self, scope: &Scope, lease: &Lease, expected: u64) -> Result<Write, StoreError>;
+
+    /// Removes the lease if it exists and its counter is `expected`.
+    async fn delete(&self, scope: &Scope, key: &ShardKey, expected: u64) -> Result<Write, StoreError>;
+}
+
+#[async_trait]
+impl<S: LeaseStore + ?Sized> LeaseStore for Arc<S> {
+    async fn prepare(&self, scope: &Scope) -> Result<(), StoreError> {
+        (**self).prepare(scope).await
+    }
+
+    async fn list(&self, scope: &Scope) -> Result<Vec<Lease>, StoreError> {
+        (**self).list(scope).await
+    }
+
+    async fn get(&self, scope: &Scope, key: &ShardKey) -> Result<Option<Lease>, StoreError> {
+        (**self).get(scope, key).await
+    }
+
+    async fn create(&self, scope: &Scope, lease: &Lease) -> Result<Write, StoreError> {
+        (**self).create(scope, lease).await
+    }
+
+    async fn update(&self, scope: &Scope, lease: &Lease, expected: u64) -> Result<Write, StoreError> {
+        (**self).update(scope, lease, expected).await
+    }
+
+    async fn delete(&self, scope: &Scope, key: &ShardKey, expected: u64) -> Result<Write, StoreError> {
+        (**self).delete(scope, key, expected).await
+    }
+}
+
+/// The outcome of a conditional write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Write {
+    /// The condition held, and the change is durable.
+    Applied,
+    /// The condition did not hold, and nothing changed.
+    Conflict,
+}
+
+impl Write {
+    /// `Applied` if `applied`, else `Conflict`.
+    pub fn applied_if(applied: bool) -> Self {
+        if applied { Self::Applied } else { Self::Conflict }
+    }
+}
+
+/// A failed call to a store. Its text is logged, so it must hold no secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct StoreError {
+    message: String,
+    transient: bool,
+}
+
+impl StoreError {
+    /// A failure that may clear by itself, and is retried. A write may or may not have happened.
+    pub fn transient(error: impl Into<BoxError>) -> Self {
+        Self {
+            message: describe(&*error.into()),
+            transient: true,
+        }
+    }
+
+    /// A failure that needs a person, and ends the consumer.
+    pub fn permanent(error: impl Into<BoxError>) -> Self {
+        Self {
+            transient: false,
+            ..Self::transient(error)
+        }
+    }
+
+    /// Whether it is worth trying again.
+    pub fn is_transient(&self) -> bool {
+        self.transient
+    }
+}

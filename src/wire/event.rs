@@ -1,0 +1,195 @@
+//! The JSON of a subscription event or a GetRecords reply, which differ by a field or two.
+
+use std::{borrow::Cow, fmt, time::Duration};
+
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, de::Visitor};
+
+use super::{WireError, kpl};
+use crate::model::{HashRange, Labels, Record, SequenceNumber, ShardId, ShardInfo, Span};
+
+/// The last millisecond of the year 9998: later times cannot be printed.
+const MAX_ARRIVAL_MILLIS: f64 = 253_370_764_799_999.0;
+
+#[derive(Clone, Debug)]
+pub(crate) struct DecodeOptions {
+    pub(crate) deaggregate: bool,
+    pub(crate) hash_range: Option<HashRange>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Event {
+    pub(crate) records: Vec<Record>,
+    /// The heap that `records` keep alive.
+    pub(crate) memory: usize,
+    pub(crate) continuation: Option<SequenceNumber>,
+    pub(crate) next_iterator: Option<String>,
+    pub(crate) behind: Duration,
+    pub(crate) children: Vec<ShardInfo>,
+    pub(crate) bad_aggregates: u64,
+    pub(crate) out_of_range: u64,
+}
+
+/// Decodes an event into three buffers (payloads, labels, records), however many records it has.
+pub(crate) fn decode_event(json: &[u8], options: &DecodeOptions) -> Result<Event, WireError> {
+    let raw: RawEvent<'_> = serde_json::from_slice(json)?;
+    let (mut payloads, lengths) = decode_payloads(&raw.records)?;
+    let payload_bytes = payloads.len();
+
+    let label_bytes = raw.records.iter().map(RawRecord::label_bytes).sum();
+    let mut text = LabelWriter(Vec::with_capacity(label_bytes));
+    let labels = Labels::default();
+    let mut event = Event {
+        records: Vec::with_capacity(raw.records.len()),
+        continuation: parse_continuation(raw.continuation_sequence_number.as_deref())?,
+        next_iterator: raw.next_shard_iterator,
+        behind: Duration::from_millis(raw.millis_behind_latest.unwrap_or(0).max(0) as u64),
+        children: (raw.child_shards.into_iter().flatten().map(Into::into)).collect(),
+        ..Event::default()
+    };
+    for (raw, length) in raw.records.iter().zip(lengths) {
+        if !SequenceNumber::is_valid(&raw.sequence_number.0) {
+            return Err(WireError::Malformed("sequence number"));
+        }
+        let record = Record {
+            data: payloads.split_to(length),
+            labels: labels.clone(),
+            sequence_number: text.push(&raw.sequence_number.0),
+            partition_key: raw.partition_key.as_ref().map(|key| text.push(&key.0)),
+            sub_sequence_number: 0,
+            arrival_millis: (raw.approximate_arrival_timestamp)
+                .map(|seconds| (seconds * 1e3 + 0.5).min(MAX_ARRIVAL_MILLIS) as u64),
+        };
+        if kpl::has_magic(&record.data) {
+            kpl::unpack(record, options, &mut text, &mut event);
+        } else {
+            event.records.push(record);
+        }
+    }
+    event.records.shrink_to_fit();
+    let text = String::from_utf8(text.0).map_err(|_| WireError::Malformed("partition key"))?;
+    event.memory = payload_bytes + text.capacity() + size_of_val(event.records.as_slice());
+    labels.get_or_init(|| text);
+    Ok(event)
+}
+
+fn decode_payloads(records: &[RawRecord<'_>]) -> Result<(Bytes, Vec<usize>), WireError> {
+    let encoded: usize = records.iter().map(|record| record.data.0.len()).sum();
+    let mut payloads = Vec::with_capacity(encoded / 4 * 3);
+    let mut lengths = Vec::with_capacity(records.len());
+    for record in records {
+        let start = payloads.len();
+        base64_simd::STANDARD
+            .decode_append(&record.data.0, &mut payloads)
+            .map_err(|_| WireError::Malformed("base64 data"))?;
+        lengths.push(payloads.len() - start);
+    }
+    Ok((payloads.into(), lengths))
+}
+
+fn parse_continuation(text: Option<&str>) -> Result<Option<SequenceNumber>, WireError> {
+    match text {
+        // LocalStack sends 0 before the first record, and then refuses it as a position.
+        None | Some("" | "0") => Ok(None),
+        Some(text) => (text.parse().map(Some)).or(Err(WireError::Malformed("continuation number"))),
+    }
+}
+
+/// Builds [`Labels`]. Its text is checked for UTF-8 once, at the end.
+pub(super) struct LabelWriter(Vec<u8>);
+
+impl LabelWriter {
+    pub(super) fn push(&mut self, label: &[u8]) -> Span {
+        // No overflow: labels are copied out of one frame, at most once each.
+        let start = self.0.len() as u32;
+        self.0.extend_from_slice(label);
+        Span {
+            start,
+            end: self.0.len() as u32,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct RawEvent<'a> {
+    #[serde(borrow)]
+    records: Vec<RawRecord<'a>>,
+    continuation_sequence_number: Option<String>,
+    next_shard_iterator: Option<String>,
+    millis_behind_latest: Option<i64>,
+    child_shards: Option<Vec<RawChild>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct RawRecord<'a> {
+    #[serde(borrow)]
+    sequence_number: RawString<'a>,
+    #[serde(borrow)]
+    data: RawString<'a>,
+    #[serde(borrow)]
+    partition_key: Option<RawString<'a>>,
+    approximate_arrival_timestamp: Option<f64>,
+}
+
+impl RawRecord<'_> {
+    fn label_bytes(&self) -> usize {
+        self.sequence_number.0.len() + self.partition_key.as_ref().map_or(0, |key| key.0.len())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct RawChild {
+    shard_id: ShardId,
+    parent_shards: Vec<ShardId>,
+    hash_key_range: Option<RawRange>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct RawRange {
+    starting_hash_key: String,
+    ending_hash_key: String,
+}
+
+impl From<RawChild> for ShardInfo {
+    fn from(child: RawChild) -> Self {
+        Self {
+            id: child.shard_id,
+            parents: child.parent_shards,
+            hash_range: (child.hash_key_range)
+                .and_then(|range| Self::parse_range(&range.starting_hash_key, &range.ending_hash_key)),
+            closed: false,
+        }
+    }
+}
+
+/// A JSON string as bytes, which serde_json finds with `memchr` and does not check for UTF-8.
+/// It is borrowed unless it holds an escape.
+struct RawString<'a>(Cow<'a, [u8]>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for RawString<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct AsBytes;
+
+        impl<'de> Visitor<'de> for AsBytes {
+            type Value = Cow<'de, [u8]>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_borrowed_bytes<E>(self, bytes: &'de [u8]) -> Result<Self::Value, E> {
+                Ok(bytes.into())
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
+                Ok(bytes.to_vec().into())
+            }
+        }
+
+        deserializer.deserialize_bytes(AsBytes).map(Self)
+    }
+}
