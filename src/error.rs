@@ -60,13 +60,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details {
-            kind,
-            stream: None,
-            shard_id: None,
-            message: message.into(),
-            source: None,
-        }))
+        Self(Arc::new(Details { kind, stream: None, shard_id: None, message: message.into(), source: None }))
     }
 
     pub(crate) fn in_stream(mut self, stream: &StreamName) -> Self {
@@ -119,9 +113,8 @@ impl std::error::Error for Error {
 
 /// An error and its causes on one line.
 pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut parts: Vec<String> = std::iter::successors(Some(error), |error| error.source())
-        .map(ToString::to_string)
-        .collect();
+    let mut parts: Vec<String> =
+        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
     parts.dedup();
     parts.join(": ")
 }

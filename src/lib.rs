@@ -1,1 +1,31 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used))]
 
+pub mod admin;
+mod clock;
+mod consumer;
+mod error;
+mod flow;
+mod kinesis;
+mod lease;
+mod model;
+pub mod observe;
+mod runtime;
+mod shard;
+#[cfg(feature = "sim")]
+pub mod sim;
+pub mod store;
+#[cfg(test)]
+mod testing;
+mod wire;
+
+pub use consumer::{
+    Consumer, ConsumerBuilder, DeadLetter, FailurePolicy, Handle, Handler, Mode, Unavailable,
+};
+pub use error::{BoxError, Error, ErrorKind};
+pub use flow::{Ack, Batch, ShardContext};
+pub use model::{Record, ShardId, ShardKey, StartAt, StopReason, StreamName, WorkerId};
+pub use shard::OnRetentionGap;
+/// What [`Consumer::run`] stops on.
+pub use tokio_util::sync::CancellationToken;

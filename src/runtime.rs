@@ -42,11 +42,7 @@ pub(crate) struct Tasks {
 impl Tasks {
     /// A set that can be ended alone, and also ends with this one.
     pub(crate) fn subset(&self) -> Self {
-        Self {
-            tracker: TaskTracker::new(),
-            abort: self.abort.child_token(),
-            alarm: self.alarm.clone(),
-        }
+        Self { tracker: TaskTracker::new(), abort: self.abort.child_token(), alarm: self.alarm.clone() }
     }
 
     /// The task yields `None` if it was aborted, or if it panicked, which raises the alarm.
@@ -94,10 +90,7 @@ impl Backoff {
             .with_max_delay(longest)
             .with_jitter()
             .without_max_times();
-        Self {
-            policy,
-            delays: policy.build(),
-        }
+        Self { policy, delays: policy.build() }
     }
 
     pub(crate) fn reset(&mut self) {

@@ -5,20 +5,12 @@ use proptest::test_runner::{Config, RngSeed};
 use crate::model::{Checkpoint, Listing, Position, Progress, ShardId, ShardInfo};
 
 pub(crate) fn seeded(cases: u32) -> Config {
-    Config {
-        cases,
-        rng_seed: RngSeed::Fixed(0x6b66),
-        failure_persistence: None,
-        ..Config::default()
-    }
+    Config { cases, rng_seed: RngSeed::Fixed(0x6b66), failure_persistence: None, ..Config::default() }
 }
 
 pub(crate) fn progress_at(sequence: u64) -> Progress {
     let number = sequence.to_string().parse().unwrap();
-    Progress {
-        checkpoint: Checkpoint::After(Position::new(number, 0)),
-        time: None,
-    }
+    Progress { checkpoint: Checkpoint::After(Position::new(number, 0)), time: None }
 }
 
 /// A stream's shards through splits and merges, without hash keys.

@@ -154,10 +154,7 @@ enum Outcome {
 
 impl Ack {
     fn new(target: Target, on_drop: Outcome) -> Self {
-        let receipt = Arc::new(Receipt {
-            abandoned: AtomicBool::new(false),
-            target: Mutex::new(target),
-        });
+        let receipt = Arc::new(Receipt { abandoned: AtomicBool::new(false), target: Mutex::new(target) });
         Self { receipt, on_drop }
     }
 
@@ -219,11 +216,7 @@ pub(super) struct HeldEvent {
 
 impl HeldEvent {
     pub(super) fn new(records: Vec<Record>, charge: Permit, lane: Arc<Lane>, id: u64) -> Self {
-        Self {
-            records,
-            _charge: charge,
-            credit: CreditGuard { lane, id },
-        }
+        Self { records, _charge: charge, credit: CreditGuard { lane, id } }
     }
 }
 

@@ -15,9 +15,7 @@ pub(super) struct FairQueue<T> {
 
 impl<T> Default for FairQueue<T> {
     fn default() -> Self {
-        Self {
-            streams: VecDeque::new(),
-        }
+        Self { streams: VecDeque::new() }
     }
 }
 
@@ -91,10 +89,7 @@ pub(crate) struct Permit {
 impl FairSemaphore {
     pub(crate) fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self(Mutex::new(State {
-            usage: Usage {
-                limit,
-                ..Usage::default()
-            },
+            usage: Usage { limit, ..Usage::default() },
             waiters: FairQueue::default(),
         })))
     }
@@ -135,11 +130,7 @@ impl FairSemaphore {
     }
 
     fn permit(self: &Arc<Self>, used: usize, reserved: usize) -> Permit {
-        Permit {
-            semaphore: self.clone(),
-            used,
-            reserved,
-        }
+        Permit { semaphore: self.clone(), used, reserved }
     }
 
     fn change(self: &Arc<Self>, change: impl FnOnce(&mut Usage)) {

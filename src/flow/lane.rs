@@ -164,10 +164,7 @@ impl Lane {
             return None;
         }
         state.reading = CancellationToken::new();
-        Some(Reading {
-            from: state.ledger.delivered().clone(),
-            over: state.reading.clone(),
-        })
+        Some(Reading { from: state.ledger.delivered().clone(), over: state.reading.clone() })
     }
 
     pub(crate) fn set_activity(&self, activity: Activity) {
@@ -202,7 +199,13 @@ impl Lane {
     }
 
     /// Queues an event's records, of which there must be some.
-    pub(crate) fn push(self: &Arc<Self>, reading: &Reading, records: Vec<Record>, charge: Permit, bytes: usize) {
+    pub(crate) fn push(
+        self: &Arc<Self>,
+        reading: &Reading,
+        records: Vec<Record>,
+        charge: Permit,
+        bytes: usize,
+    ) {
         let payload: usize = records.iter().map(|record| record.data().len()).sum();
         self.update(|state| {
             if reading.over.is_cancelled() {
@@ -298,6 +301,13 @@ impl Lane {
         }
     }
 
+    /// Waits out a lapse of the lease, and says whether the shard is still ours.
+    pub(crate) async fn is_still_ours(&self) -> bool {
+        let is_lost = |state: &LaneState| state.phase == Phase::Closed(StopReason::LeaseLost);
+        self.until(&self.changed, |state| state.is_leased() || is_lost(state)).await;
+        !is_lost(&self.state.lock())
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         matches!(self.state.lock().phase, Phase::Closed(_))
     }
@@ -337,7 +347,7 @@ impl Lane {
 
     pub(crate) fn close(self: &Arc<Self>, reason: StopReason) {
         self.update(|state| {
-            if !matches!(state.phase, Phase::Closed(_)) {
+            if reason == StopReason::LeaseLost || !matches!(state.phase, Phase::Closed(_)) {
                 state.phase = Phase::Closed(reason);
             }
             state.discard()

@@ -177,6 +177,7 @@ impl LaneState {
         let now = Instant::now();
         let elapsed: Duration = now - std::mem::replace(&mut self.meter.accounted, now);
         let counters = &mut self.meter.counters;
+        counters.lived += elapsed;
         let filled = self.credits.len().min(limits.prefetch) as f64 / limits.prefetch as f64;
         counters.queue_filled += elapsed.mul_f64(filled);
         if self.batches_in_hand > 0 {

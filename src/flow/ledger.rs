@@ -27,12 +27,7 @@ struct Entry {
 
 impl Ledger {
     pub(super) fn new(start: Progress) -> Self {
-        Self {
-            acknowledged: start,
-            open: VecDeque::new(),
-            next_id: DeliveryId::default(),
-            open_records: 0,
-        }
+        Self { acknowledged: start, open: VecDeque::new(), next_id: DeliveryId::default(), open_records: 0 }
     }
 
     /// The end of the contiguous acknowledged prefix.
@@ -58,12 +53,7 @@ impl Ledger {
         let id = self.next_id;
         self.next_id.0 += 1;
         self.open_records += records;
-        self.open.push_back(Entry {
-            id,
-            end,
-            records,
-            acknowledged: false,
-        });
+        self.open.push_back(Entry { id, end, records, acknowledged: false });
         id
     }
 

@@ -31,6 +31,8 @@ pub(crate) struct Counters {
     pub(crate) handler_failures: u64,
     pub(crate) dead_lettered: u64,
     pub(crate) retention_gaps: u64,
+    /// Time that the shard was this worker's.
+    pub(crate) lived: Duration,
     /// Time with a batch in hand.
     pub(crate) handling: Duration,
     /// Time, weighted by how full the queue was.
@@ -41,6 +43,18 @@ pub(crate) struct Counters {
     pub(crate) on_store: Duration,
 }
 
+impl Counters {
+    /// Adds those of `other` that make up a throughput.
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.received_records += other.received_records;
+        self.received_bytes += other.received_bytes;
+        self.delivered_records += other.delivered_records;
+        self.delivered_bytes += other.delivered_bytes;
+        self.batches += other.batches;
+        self.handling += other.handling;
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Meter {
     pub(crate) counters: Counters,
@@ -48,6 +62,8 @@ pub(crate) struct Meter {
     pub(crate) activity: Activity,
     /// Cleared by the next event.
     pub(crate) last_error: Option<String>,
+    /// Cleared when the handler next succeeds.
+    pub(crate) handler_error: Option<String>,
     /// The lag that the last event reported.
     pub(crate) behind: Duration,
     pub(crate) last_event: Instant,
@@ -59,14 +75,14 @@ impl Meter {
     /// Counts on from `earlier`, so that a shard that comes back keeps its totals.
     pub(super) fn new(earlier: Option<Self>) -> Self {
         let now = Instant::now();
-        let (counters, resubscribes) = earlier
-            .map(|meter| (meter.counters, meter.resubscribes))
-            .unwrap_or_default();
+        let (counters, resubscribes) =
+            earlier.map(|meter| (meter.counters, meter.resubscribes)).unwrap_or_default();
         Self {
             counters,
             resubscribes,
             activity: Activity::Subscribing,
             last_error: None,
+            handler_error: None,
             behind: Duration::ZERO,
             last_event: now,
             checkpoint_moved: now,

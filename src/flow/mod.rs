@@ -47,12 +47,7 @@ pub(crate) struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self {
-            prefetch: 2,
-            max_unacked: 100_000,
-            batch_records: 10_000,
-            batch_bytes: 4 << 20,
-        }
+        Self { prefetch: 2, max_unacked: 100_000, batch_records: 10_000, batch_bytes: 4 << 20 }
     }
 }
 

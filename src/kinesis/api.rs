@@ -65,19 +65,20 @@ impl StreamRef {
         let (name, arn) = match text.splitn(6, ':').collect::<Vec<_>>()[..] {
             ["arn", _, "kinesis", region, _, resource] => {
                 if let Some(ours) = aws.region().filter(|ours| ours.as_ref() != region) {
-                    return invalid(format!("{text} is in {region}, but the region is set to {ours}. Set it to {region}"));
+                    return invalid(format!(
+                        "{text} is in {region}, but the region is set to {ours}. Set it to {region}"
+                    ));
                 }
                 (resource.strip_prefix("stream/").unwrap_or_default(), Some(text.to_owned()))
             }
             _ => (text, None),
         };
         if !is_valid_name(name) {
-            return invalid(format!("{text:?} is neither a stream's ARN nor its name, which has {NAME_RULE}"));
+            return invalid(format!(
+                "{text:?} is neither a stream's ARN nor its name, which has {NAME_RULE}"
+            ));
         }
-        Ok(Self {
-            name: name.into(),
-            arn,
-        })
+        Ok(Self { name: name.into(), arn })
     }
 }
 
@@ -125,13 +126,19 @@ pub(crate) struct Api {
 
 impl Api {
     /// Connections are tasks of `tasks`, and get their windows from `flow`.
-    pub(crate) fn new(aws: &SdkConfig, options: ApiOptions, flow: Arc<Flow>, tasks: Tasks) -> Result<Arc<Self>, Error> {
+    pub(crate) fn new(
+        aws: &SdkConfig,
+        options: ApiOptions,
+        flow: Arc<Flow>,
+        tasks: Tasks,
+    ) -> Result<Arc<Self>, Error> {
         if aws.region().is_none() {
             let message = "no AWS region is set. Set AWS_REGION, or name a region or a profile that has one";
             return Err(Error::new(ErrorKind::Config, message));
         }
         if aws.credentials_provider().is_none() {
-            let message = "the AWS configuration has no credentials provider. Load it with aws_config::load_defaults";
+            let message =
+                "the AWS configuration has no credentials provider. Load it with aws_config::load_defaults";
             return Err(Error::new(ErrorKind::Credentials, message));
         }
         let clock = Arc::new(ServiceClock::default());
@@ -152,14 +159,19 @@ impl Api {
     }
 
     /// Makes one call. The SDK's futures are large, so they live on the heap and only while needed.
-    pub(super) async fn call<T, E, F>(&self, operation: &'static str, send: impl FnOnce() -> F) -> Result<T, Fault>
+    pub(super) async fn call<T, E, F>(
+        &self,
+        operation: &'static str,
+        send: impl FnOnce() -> F,
+    ) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
         let limit = self.options.call_timeout;
         let reply = tokio::time::timeout(limit, Box::pin(send())).await;
-        let reply = reply.map_err(|_| Fault::transient(operation, Cause::Silence, format!("no answer in {limit:?}")))?;
+        let reply = reply
+            .map_err(|_| Fault::transient(operation, Cause::Silence, format!("no answer in {limit:?}")))?;
         let has_succeeded = self.has_succeeded.fetch_or(reply.is_ok(), Relaxed);
         reply.map_err(|error| {
             let mut fault = Fault::from_sdk(operation, &error);
@@ -171,7 +183,11 @@ impl Api {
     }
 
     /// Tries until the call succeeds, or fails in a way that will not clear.
-    pub(super) async fn persist<T, F>(&self, about: &(dyn fmt::Display + Sync), attempt: impl Fn() -> F) -> Result<T, Fault>
+    pub(super) async fn persist<T, F>(
+        &self,
+        about: &(dyn fmt::Display + Sync),
+        attempt: impl Fn() -> F,
+    ) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, Fault>>,
     {
@@ -180,7 +196,10 @@ impl Api {
         loop {
             attempts += 1;
             match attempt().await {
-                Err(fault) if matches!(fault.class, Class::Transient(_)) && Some(attempts) != self.options.attempts => {
+                Err(fault)
+                    if matches!(fault.class, Class::Transient(_))
+                        && Some(attempts) != self.options.attempts =>
+                {
                     tracing::warn!(stream = %about, "{fault}; retrying");
                     *self.trouble.lock() = Some(fault.to_string());
                     backoff.wait().await;
@@ -194,7 +213,11 @@ impl Api {
     }
 
     /// Like [`call`](Self::call), for operations whose only limit is a rate.
-    pub(super) async fn call_rated<T, E, F>(&self, operation: &'static str, send: impl FnOnce() -> F) -> Result<T, Fault>
+    pub(super) async fn call_rated<T, E, F>(
+        &self,
+        operation: &'static str,
+        send: impl FnOnce() -> F,
+    ) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
         E: ProvideErrorMetadata + std::error::Error + 'static,
@@ -227,7 +250,8 @@ impl Api {
                 kms_key: summary.key_id,
             })
         };
-        (self.persist(&stream.name, attempt).await).map_err(|fault| Error::from(fault).in_stream(&stream.name))
+        (self.persist(&stream.name, attempt).await)
+            .map_err(|fault| Error::from(fault).in_stream(&stream.name))
     }
 
     pub(crate) async fn list_shards(&self, stream: &StreamInfo) -> Result<Listing, Error> {
@@ -244,13 +268,20 @@ impl Api {
                 request = self.client.list_shards().next_token(token);
             }
         };
-        (self.persist(&stream.name, attempt).await).map_err(|fault| Error::from(fault).in_stream(&stream.name))
+        (self.persist(&stream.name, attempt).await)
+            .map_err(|fault| Error::from(fault).in_stream(&stream.name))
     }
 
-    pub(super) async fn subscribe(&self, consumer_arn: &str, shard: &ShardId, from: &ReadFrom) -> Result<BodyReader, Fault> {
+    pub(super) async fn subscribe(
+        &self,
+        consumer_arn: &str,
+        shard: &ShardId,
+        from: &ReadFrom,
+    ) -> Result<BodyReader, Fault> {
         const OPERATION: &str = "SubscribeToShard";
         let (kind, time, number) = from.parts();
-        let position = StartingPosition::builder().r#type(kind).set_timestamp(time).set_sequence_number(number);
+        let position =
+            StartingPosition::builder().r#type(kind).set_timestamp(time).set_sequence_number(number);
         let taker = BodyTaker::default();
         let send = || {
             (self.client.subscribe_to_shard())
@@ -265,7 +296,12 @@ impl Api {
         Ok(taker.into_reader(OPERATION, self.options.idle_timeout))
     }
 
-    pub(super) async fn shard_iterator(&self, stream_arn: &str, shard: &ShardId, from: &ReadFrom) -> Result<Option<String>, Fault> {
+    pub(super) async fn shard_iterator(
+        &self,
+        stream_arn: &str,
+        shard: &ShardId,
+        from: &ReadFrom,
+    ) -> Result<Option<String>, Fault> {
         let (kind, time, number) = from.parts();
         let send = || {
             (self.client.get_shard_iterator())
@@ -279,14 +315,13 @@ impl Api {
         Ok(self.call_rated("GetShardIterator", send).await?.shard_iterator)
     }
 
-    pub(super) async fn get_records(&self, stream_arn: &str, iterator: &str, limit: Option<i32>) -> Result<BodyReader, Fault> {
+    pub(super) async fn get_records(&self, stream_arn: &str, iterator: &str) -> Result<BodyReader, Fault> {
         const OPERATION: &str = "GetRecords";
         let taker = BodyTaker::default();
         let send = || {
             (self.client.get_records())
                 .stream_arn(stream_arn)
                 .shard_iterator(iterator)
-                .set_limit(limit)
                 .customize()
                 .interceptor(taker.clone())
                 .send()

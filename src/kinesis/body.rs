@@ -51,13 +51,7 @@ impl BodyTaker {
     pub(super) fn into_reader(self, operation: &'static str, idle_timeout: Duration) -> BodyReader {
         let taken = self.0.lock().take();
         let (body, length) = taken.map_or((SdkBody::empty(), None), |taken| (taken.body, taken.length));
-        BodyReader {
-            operation,
-            length,
-            body,
-            chunk: Bytes::new(),
-            idle_timeout,
-        }
+        BodyReader { operation, length, body, chunk: Bytes::new(), idle_timeout }
     }
 }
 
@@ -99,9 +93,17 @@ impl BodyReader {
         while self.chunk.is_empty() {
             match tokio::time::timeout(limit, self.body.frame()).await {
                 Ok(Some(Ok(frame))) => self.chunk = frame.into_data().unwrap_or_default(),
-                Ok(Some(Err(error))) => return Err(Fault::transient(operation, Cause::Network, describe(&*error))),
+                Ok(Some(Err(error))) => {
+                    return Err(Fault::transient(operation, Cause::Network, describe(&*error)));
+                }
                 Ok(None) => return Ok(false),
-                Err(_) => return Err(Fault::transient(operation, Cause::Silence, format!("nothing came for {limit:?}"))),
+                Err(_) => {
+                    return Err(Fault::transient(
+                        operation,
+                        Cause::Silence,
+                        format!("nothing came for {limit:?}"),
+                    ));
+                }
             }
         }
         Ok(true)

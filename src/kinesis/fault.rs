@@ -20,6 +20,8 @@ pub(crate) enum Class {
     /// A quota or a rate: only registration can tell them apart, and all else retries.
     Limit,
     Invalid,
+    /// The answer to a dry run that would have succeeded.
+    DryRun,
     Denied,
     Kms,
     BadCredentials,
@@ -38,11 +40,7 @@ pub(crate) struct Fault {
 
 impl Fault {
     pub(crate) fn transient(operation: &'static str, cause: Cause, message: impl fmt::Display) -> Self {
-        Self {
-            class: Class::Transient(cause),
-            operation,
-            message: message.to_string(),
-        }
+        Self { class: Class::Transient(cause), operation, message: message.to_string() }
     }
 
     pub(super) fn corrupt(operation: &'static str, error: WireError) -> Self {
@@ -50,11 +48,7 @@ impl Fault {
     }
 
     pub(super) fn from_code(operation: &'static str, code: &str, message: &str) -> Self {
-        Self {
-            class: classify(code, message),
-            operation,
-            message: format!("{code}: {message}"),
-        }
+        Self { class: classify(code, message), operation, message: format!("{code}: {message}") }
     }
 
     pub(super) fn from_sdk<E>(operation: &'static str, error: &SdkError<E>) -> Self
@@ -81,11 +75,7 @@ impl Fault {
         } else {
             Class::Transient(Cause::Network)
         };
-        Self {
-            class,
-            operation,
-            message,
-        }
+        Self { class, operation, message }
     }
 
     /// Why to try again, or `None` if trying again would not help.
@@ -119,6 +109,7 @@ fn classify(code: &str, message: &str) -> Class {
         | "KMSThrottlingException" => Class::Transient(Cause::Throttled),
         "ExpiredIteratorException" | "ExpiredNextTokenException" => Class::Transient(Cause::Renewal),
         "InvalidArgumentException" | "ValidationException" => Class::Invalid,
+        "DryRunOperationException" => Class::DryRun,
         "AccessDeniedException" | "AccessDenied" => Class::Denied,
         "UnrecognizedClientException"
         | "InvalidClientTokenId"
@@ -145,16 +136,14 @@ impl From<Fault> for Error {
                 ErrorKind::StreamNotFound,
                 "The stream does not exist: check its name, the region and the account",
             ),
-            Class::Invalid => (ErrorKind::Rejected, "Check the stream's name and the start position"),
+            Class::Invalid | Class::DryRun => {
+                (ErrorKind::Rejected, "Check the stream's name and the start position")
+            }
             Class::Denied => (ErrorKind::AccessDenied, allow.as_str()),
-            Class::Kms => (
-                ErrorKind::Kms,
-                "Enable the stream's KMS key and allow kms:Decrypt on it",
-            ),
-            Class::BadCredentials => (
-                ErrorKind::Credentials,
-                "Check the AWS credentials, and this machine's clock",
-            ),
+            Class::Kms => (ErrorKind::Kms, "Enable the stream's KMS key and allow kms:Decrypt on it"),
+            Class::BadCredentials => {
+                (ErrorKind::Credentials, "Check the AWS credentials, and this machine's clock")
+            }
             Class::NoCredentials => (
                 ErrorKind::Credentials,
                 "Provide AWS credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or log in to a profile",
@@ -163,10 +152,9 @@ impl From<Fault> for Error {
                 ErrorKind::Config,
                 "Check the region and the endpoint URL; SSL_CERT_FILE names a private certificate authority",
             ),
-            Class::Transient(_) | Class::Limit => (
-                ErrorKind::Unreachable,
-                "Check the endpoint and the network, and try again",
-            ),
+            Class::Transient(_) | Class::Limit => {
+                (ErrorKind::Unreachable, "Check the endpoint and the network, and try again")
+            }
         };
         Self::new(kind, format!("{fault}. {remedy}"))
     }

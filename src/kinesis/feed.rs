@@ -41,7 +41,6 @@ struct Poller {
     api: Arc<Api>,
     stream_arn: String,
     iterator: Option<String>,
-    limit: Option<i32>,
     next_call: Instant,
     reply: Option<BodyReader>,
 }
@@ -54,24 +53,24 @@ pub(crate) struct Received {
 }
 
 impl Feed {
-    pub(crate) async fn subscribe(api: &Api, consumer_arn: &str, shard: &ShardId, from: &ReadFrom) -> Result<Self, Fault> {
+    pub(crate) async fn subscribe(
+        api: &Api,
+        consumer_arn: &str,
+        shard: &ShardId,
+        from: &ReadFrom,
+    ) -> Result<Self, Fault> {
         let body = api.subscribe(consumer_arn, shard, from).await?;
         Ok(Self {
-            kind: Kind::Subscription {
-                body,
-                prelude: [0; PRELUDE_BYTES],
-            },
+            kind: Kind::Subscription { body, prelude: [0; PRELUDE_BYTES] },
             sent_by: api.clock.now() + SUBSCRIPTION_LIFETIME,
         })
     }
 
-    /// `limit` caps the records of a page.
     pub(crate) async fn poll(
         api: Arc<Api>,
         stream: &StreamInfo,
         shard: &ShardId,
         from: &ReadFrom,
-        limit: Option<i32>,
     ) -> Result<Self, Fault> {
         let iterator = api.shard_iterator(&stream.arn, shard, from).await?;
         Ok(Self {
@@ -80,7 +79,6 @@ impl Feed {
                 api,
                 stream_arn: stream.arn.clone(),
                 iterator,
-                limit,
                 next_call: Instant::now(),
                 reply: None,
             }),
@@ -109,7 +107,7 @@ impl Feed {
                 };
                 tokio::time::sleep_until(poller.next_call).await;
                 self.sent_by = poller.api.clock.now();
-                let reply = poller.api.get_records(&poller.stream_arn, iterator, poller.limit).await?;
+                let reply = poller.api.get_records(&poller.stream_arn, iterator).await?;
                 let size = reply.length.unwrap_or(LARGEST_PAGE_BYTES);
                 if size > MAX_FRAME_BYTES {
                     return Err(Fault::corrupt(reply.operation, WireError::TooLarge(size)));
@@ -121,7 +119,11 @@ impl Feed {
     }
 
     /// Reads what was announced; `None` for a frame that is no event.
-    pub(crate) async fn receive(&mut self, size: usize, options: &DecodeOptions) -> Result<Option<Received>, Fault> {
+    pub(crate) async fn receive(
+        &mut self,
+        size: usize,
+        options: &DecodeOptions,
+    ) -> Result<Option<Received>, Fault> {
         let mut bytes = Vec::with_capacity(size);
         match &mut self.kind {
             Kind::Subscription { body, prelude } => {
@@ -134,7 +136,9 @@ impl Feed {
                         let is_last = !event.children.is_empty();
                         Ok(Some(Received { event, is_last }))
                     }
-                    Frame::Failure { code, message } => Err(Fault::from_code(body.operation, &code, &message)),
+                    Frame::Failure { code, message } => {
+                        Err(Fault::from_code(body.operation, &code, &message))
+                    }
                     Frame::Other => Ok(None),
                 }
             }
@@ -143,7 +147,8 @@ impl Feed {
                     return Ok(None);
                 };
                 reply.read_up_to(&mut bytes, MAX_FRAME_BYTES).await?;
-                let mut event = wire::decode_event(&bytes, options).map_err(|error| Fault::corrupt(reply.operation, error))?;
+                let mut event = wire::decode_event(&bytes, options)
+                    .map_err(|error| Fault::corrupt(reply.operation, error))?;
                 poller.iterator = event.next_iterator.take();
                 poller.next_call = Instant::now() + pause_after(&event);
                 let is_last = poller.iterator.is_none();

@@ -3,6 +3,7 @@
 mod api;
 mod body;
 mod directory;
+mod dry_run;
 mod fault;
 mod feed;
 mod pool;

@@ -25,17 +25,11 @@ pub(crate) struct Slot<'a> {
 
 impl CallPool {
     pub(crate) fn new(size: usize, tasks: Tasks) -> Self {
-        Self {
-            slots: FairSemaphore::new(size),
-            tasks,
-        }
+        Self { slots: FairSemaphore::new(size), tasks }
     }
 
     pub(crate) async fn slot(&self, stream: &StreamName) -> Slot<'_> {
-        Slot {
-            permit: self.slots.acquire(stream, 1).await,
-            tasks: &self.tasks,
-        }
+        Slot { permit: self.slots.acquire(stream, 1).await, tasks: &self.tasks }
     }
 }
 

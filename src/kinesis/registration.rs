@@ -1,6 +1,12 @@
 //! Registering the Enhanced Fan-Out consumer, and registering it again if it disappears.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use aws_sdk_kinesis::types::{Consumer, ConsumerStatus};
 use tokio::{sync::Mutex, time::Instant};
@@ -11,7 +17,7 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind},
-    model::ResubscribeCause,
+    model::{ResubscribeCause, ShardId},
     runtime::Backoff,
 };
 
@@ -46,6 +52,7 @@ pub(crate) struct Registration {
     consumer: ConsumerRef,
     /// The ARN, and when it was last seen active.
     active: Mutex<Option<(Arc<str>, Instant)>>,
+    may_have_registered: AtomicBool,
 }
 
 impl Registration {
@@ -55,6 +62,7 @@ impl Registration {
             stream,
             consumer,
             active: Mutex::default(),
+            may_have_registered: AtomicBool::new(false),
         })
     }
 
@@ -82,15 +90,14 @@ impl Registration {
                     last_report = Instant::now();
                 }
                 (Some(_), _) => {}
-                (None, ConsumerRef::Arn(arn)) => {
-                    let message = format!("the consumer {arn} does not exist. Register it again, and use its new ARN");
-                    return Err(Error::new(ErrorKind::ConsumerNotFound, message));
-                }
+                (None, ConsumerRef::Arn(arn)) => return Err(not_found(arn)),
                 (None, ConsumerRef::Name(name)) => match self.register(name).await {
                     Ok(()) => {}
                     // The same error also means that five others are being created just now.
                     Err(fault) if fault.class == Class::Limit => {
-                        if !self.has_consumer_in_transition().await && std::mem::replace(&mut refused_before, true) {
+                        if !self.has_consumer_in_transition().await
+                            && std::mem::replace(&mut refused_before, true)
+                        {
                             return Err(quota_error(&fault));
                         }
                     }
@@ -109,15 +116,19 @@ impl Registration {
         };
         let attempt = || self.api.call_rated("DescribeStreamConsumer", || request.clone().send());
         match self.api.persist(&self.stream.name, attempt).await {
-            Ok(reply) => Ok((reply.consumer_description).map(|found| (found.consumer_arn, found.consumer_status))),
+            Ok(reply) => {
+                Ok((reply.consumer_description).map(|found| (found.consumer_arn, found.consumer_status)))
+            }
             Err(fault) if fault.class == Class::NotFound => Ok(None),
             Err(fault) => Err(fault),
         }
     }
 
     async fn register(&self, name: &str) -> Result<(), Fault> {
-        tracing::info!(stream = %self.stream.name, "registering the consumer {name}");
-        let request = (self.api.client.register_stream_consumer()).stream_arn(&self.stream.arn).consumer_name(name);
+        self.may_have_registered.store(true, Relaxed);
+        tracing::debug!(stream = %self.stream.name, "registering the consumer {name}");
+        let request =
+            (self.api.client.register_stream_consumer()).stream_arn(&self.stream.arn).consumer_name(name);
         let attempt = || async {
             match self.api.call("RegisterStreamConsumer", || request.clone().send()).await {
                 // Another worker got there first.
@@ -133,13 +144,32 @@ impl Registration {
         consumers.iter().any(|consumer| consumer.consumer_status != ConsumerStatus::Active)
     }
 
+    /// A dry run of SubscribeToShard. Says whether there was a consumer to try it with.
+    pub(crate) async fn try_subscribing(&self, shard: &ShardId) -> Result<bool, Error> {
+        let arn = match (self.describe().await?, &self.consumer) {
+            (Some((arn, ConsumerStatus::Active)), _) => arn,
+            (None, ConsumerRef::Arn(arn)) => return Err(not_found(arn)),
+            _ => return Ok(false),
+        };
+        self.api.try_subscribing(&arn, shard).await.map(|()| true)
+    }
+
     /// Removes the consumer if it is a temporary one.
     pub(crate) async fn remove_if_temporary(&self) -> Result<(), Error> {
         match &self.consumer {
-            ConsumerRef::Name(name) if ConsumerRef::is_temporary(name) => self.api.deregister(&self.stream, name).await,
+            ConsumerRef::Name(name)
+                if ConsumerRef::is_temporary(name) && self.may_have_registered.load(Relaxed) =>
+            {
+                self.api.deregister(&self.stream, name).await
+            }
             _ => Ok(()),
         }
     }
+}
+
+fn not_found(arn: &str) -> Error {
+    let message = format!("the consumer {arn} does not exist. Register it again, and use its new ARN");
+    Error::new(ErrorKind::ConsumerNotFound, message)
 }
 
 fn quota_error(fault: &Fault) -> Error {
@@ -155,7 +185,8 @@ impl Api {
         let attempt = || async {
             let (mut consumers, mut token) = (Vec::new(), None);
             loop {
-                let request = self.client.list_stream_consumers().stream_arn(&stream.arn).set_next_token(token);
+                let request =
+                    self.client.list_stream_consumers().stream_arn(&stream.arn).set_next_token(token);
                 let page = self.call_rated("ListStreamConsumers", || request.send()).await?;
                 consumers.extend(page.consumers.unwrap_or_default());
                 token = page.next_token;
@@ -164,7 +195,8 @@ impl Api {
                 }
             }
         };
-        (self.persist(&stream.name, attempt).await).map_err(|fault| Error::from(fault).in_stream(&stream.name))
+        (self.persist(&stream.name, attempt).await)
+            .map_err(|fault| Error::from(fault).in_stream(&stream.name))
     }
 
     pub(crate) async fn deregister(&self, stream: &StreamInfo, name: &str) -> Result<(), Error> {

@@ -6,7 +6,10 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{Api, Directory, StreamInfo, StreamRef};
-use crate::{error::{Error, ErrorKind}, model::StreamName};
+use crate::{
+    error::{Error, ErrorKind},
+    model::StreamName,
+};
 
 const LISTING_INTERVAL: Duration = Duration::from_secs(60);
 const LISTING_PAUSE: Duration = Duration::from_millis(200);
@@ -23,7 +26,11 @@ pub(crate) struct Stream {
 
 impl Stream {
     /// `observer` is told when new shards appear.
-    pub(crate) async fn open(api: Arc<Api>, reference: StreamRef, observer: Arc<Notify>) -> Result<Arc<Self>, Error> {
+    pub(crate) async fn open(
+        api: Arc<Api>,
+        reference: StreamRef,
+        observer: Arc<Notify>,
+    ) -> Result<Arc<Self>, Error> {
         let asked = Instant::now();
         let info = api.describe_stream(&reference).await?;
         let listing = api.list_shards(&info).await?;

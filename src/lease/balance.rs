@@ -15,7 +15,9 @@ pub(super) enum Holder<'a> {
     /// In our name, and waiting for us to pick it up.
     HandedToUs,
     /// Released or expired. If `overdue`, the others have passed it over: they may be at their caps.
-    Nobody { overdue: bool },
+    Nobody {
+        overdue: bool,
+    },
     Other(&'a WorkerId),
     /// On its way to this worker, so not to be asked for.
     Promised(&'a WorkerId),
@@ -80,11 +82,7 @@ pub(super) fn plan(holders: &[Holder<'_>], cap: usize, rng: &mut fastrand::Rng) 
         donor.load -= 1;
         load += 1;
     }
-    Moves {
-        take,
-        request,
-        expected: share.max(load),
-    }
+    Moves { take, request, expected: share.max(load) }
 }
 
 #[cfg(test)]

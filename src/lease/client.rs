@@ -48,15 +48,12 @@ impl StoreTrouble {
 
     fn failed(&self, error: &StoreError) {
         let (mut trouble, now) = (self.0.lock(), Instant::now());
-        let recently = trouble.as_ref().map(|trouble| trouble.warned).filter(|warned| now - *warned < WARNING_INTERVAL);
+        let recently =
+            trouble.as_ref().map(|trouble| trouble.warned).filter(|warned| now - *warned < WARNING_INTERVAL);
         if recently.is_none() {
             tracing::warn!("the lease store failed: {error}; retrying");
         }
-        *trouble = Some(Trouble {
-            message: error.to_string(),
-            failed: now,
-            warned: recently.unwrap_or(now),
-        });
+        *trouble = Some(Trouble { message: error.to_string(), failed: now, warned: recently.unwrap_or(now) });
     }
 
     /// One success proves little: a full or throttled store still answers reads.
@@ -82,20 +79,24 @@ impl From<&StreamInfo> for ScopedStream {
 }
 
 impl StoreClient {
-    pub(crate) fn new(store: Arc<dyn LeaseStore>, scope: Scope, call_timeout: Duration, trouble: Arc<StoreTrouble>) -> Self {
-        Self {
-            store,
-            scope,
-            call_timeout,
-            slots: Semaphore::new(CONCURRENT_CALLS),
-            trouble,
-        }
+    pub(crate) fn new(
+        store: Arc<dyn LeaseStore>,
+        scope: Scope,
+        call_timeout: Duration,
+        trouble: Arc<StoreTrouble>,
+    ) -> Self {
+        Self { store, scope, call_timeout, slots: Semaphore::new(CONCURRENT_CALLS), trouble }
     }
 
-    async fn call<T>(&self, limit: Duration, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+    async fn call<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
         let _slot = self.slots.acquire().await;
         let outcome = timeout(limit, call).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(StoreError::transient(format!("no answer in {limit:?}"))));
+        let outcome =
+            outcome.unwrap_or_else(|_| Err(StoreError::transient(format!("no answer in {limit:?}"))));
         match &outcome {
             Ok(_) => self.trouble.succeeded(self.call_timeout),
             Err(error) if error.is_transient() => self.trouble.failed(error),

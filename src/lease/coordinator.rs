@@ -62,7 +62,12 @@ struct Survey {
 }
 
 impl Coordinator {
-    pub(crate) fn new(worker: Arc<Worker>, streams: Vec<LeasedStream>, clock: Arc<ServiceClock>, seed: u64) -> Self {
+    pub(crate) fn new(
+        worker: Arc<Worker>,
+        streams: Vec<LeasedStream>,
+        clock: Arc<ServiceClock>,
+        seed: u64,
+    ) -> Self {
         Self {
             worker,
             streams,
@@ -79,12 +84,13 @@ impl Coordinator {
     pub(crate) async fn run(mut self) {
         let (keepers, mut started) = mpsc::unbounded_channel();
         let (worker, held) = (self.worker.clone(), self.held.clone());
-        let keep = stream::poll_fn(|cx| started.poll_recv(cx)).for_each_concurrent(None, |keeper: Keeper| async {
-            let lane = keeper.run().await;
-            worker.flow.remove_lane(&lane);
-            held.lock().remove(lane.key());
-            worker.wake.notify_one();
-        });
+        let keep =
+            stream::poll_fn(|cx| started.poll_recv(cx)).for_each_concurrent(None, |keeper: Keeper| async {
+                let lane = keeper.run().await;
+                worker.flow.remove_lane(&lane);
+                held.lock().remove(lane.key());
+                worker.wake.notify_one();
+            });
         let coordinate = async move {
             if let Err(error) = self.rounds(&keepers).await {
                 self.worker.alarm.raise(error);
@@ -137,12 +143,16 @@ impl Coordinator {
         for LeasedStream { origin, directory, .. } in &self.streams {
             let (listing, listed) = directory.dated_listing();
             let (observed, rows) = (self.table.of_stream(&origin.stream), self.table.rows_of(&origin.stream));
-            if rows.values().any(|row| row.stream_created.is_some_and(|created| created != origin.stream_created)) {
+            if rows.values().any(|row| row.predates(origin.stream_created)) {
                 return Err(StreamInfo::recreated(&origin.stream));
             }
             // By an old listing, a shard that others have finished and cleaned up would look new.
-            let is_outdated = observed.clone().any(|row| row.first_seen > listed && listing.get(row.lease.key.shard_id()).is_none());
-            let lacks_children = (rows.iter()).any(|(id, row)| row.is_finished() && listing.get(id).is_some() && listing.children(id).is_empty());
+            let is_outdated = observed
+                .clone()
+                .any(|row| row.first_seen > listed && listing.get(row.lease.key.shard_id()).is_none());
+            let lacks_children = (rows.iter()).any(|(id, row)| {
+                row.is_finished() && listing.get(id).is_some() && listing.children(id).is_empty()
+            });
             if is_outdated || lacks_children {
                 directory.request_refresh();
                 survey.undecided = true;
@@ -150,18 +160,18 @@ impl Coordinator {
             let missing = lineage::missing_rows(&listing, &rows, origin, self.clock.now());
             let is_missing = |id| missing.iter().flatten().any(|row| row.key.shard_id() == id);
             for Observed { lease, seen_twice, .. } in observed {
-                let waits_for_parent = lineage::waits_for_parent(lease, &rows) || lease.parents.iter().any(is_missing);
+                let waits_for_parent =
+                    lineage::waits_for_parent(lease, &rows) || lease.parents.iter().any(is_missing);
                 if lease.is_finished() {
-                    survey.delete.extend((!is_outdated && lineage::is_spent(lease, &listing, &rows)).then(|| lease.clone()));
+                    survey.delete.extend(
+                        (!is_outdated && lineage::is_spent(lease, &listing, &rows)).then(|| lease.clone()),
+                    );
                 } else if !seen_twice && lease.parents.iter().any(|id| !rows.contains_key(id)) {
                     survey.undecided = true;
                 } else if !waits_for_parent {
                     survey.ready.push(lease.key.clone());
                 }
-                published.push(Row {
-                    lease: lease.clone(),
-                    waits_for_parent,
-                });
+                published.push(Row { lease: lease.clone(), waits_for_parent });
             }
             if !is_outdated {
                 survey.create.extend(missing);
@@ -172,13 +182,19 @@ impl Coordinator {
     }
 
     /// Returns when the next round is due.
-    async fn act(&mut self, survey: Survey, scanned: Instant, keepers: &mpsc::UnboundedSender<Keeper>) -> Result<Instant, StoreError> {
+    async fn act(
+        &mut self,
+        survey: Survey,
+        scanned: Instant,
+        keepers: &mpsc::UnboundedSender<Keeper>,
+    ) -> Result<Instant, StoreError> {
         let worker = self.worker.clone();
         let (options, store) = (&worker.options, &worker.store);
         if !survey.create.is_empty() {
             for generation in survey.create {
                 // After a long freeze, a row that we saw missing may have come and gone.
-                let is_fresh = || scanned.elapsed() < options.duration * 2 && !worker.alarm.stop.is_cancelled();
+                let is_fresh =
+                    || scanned.elapsed() < options.duration * 2 && !worker.alarm.stop.is_cancelled();
                 let creations = generation.iter().take_while(|_| is_fresh()).map(|row| store.create(row));
                 if write_all(creations).await?.len() < generation.len() {
                     break;
@@ -196,10 +212,13 @@ impl Coordinator {
         self.has_balanced |= !survey.undecided;
         let is_claimed = |lease: &Lease| match (lease.requested_by.as_ref(), lease.owner.as_ref()) {
             (Some(requester), _) if *requester == options.worker => true,
-            (_, Some(owner)) => *owner == options.worker && (first_round || self.claimed.contains(&lease.key)),
+            (_, Some(owner)) => {
+                *owner == options.worker && (first_round || self.claimed.contains(&lease.key))
+            }
             _ => false,
         };
-        self.claimed = ready.iter().filter(|row| is_claimed(&row.lease)).map(|row| row.lease.key.clone()).collect();
+        self.claimed =
+            ready.iter().filter(|row| is_claimed(&row.lease)).map(|row| row.lease.key.clone()).collect();
 
         let holders: Vec<_> = ready.iter().map(|row| self.holder(row, scanned)).collect();
         let moves = balance::plan(&holders, options.max_shards, &mut self.rng);
@@ -215,7 +234,9 @@ impl Coordinator {
                 next = next.min(row.changed + options.duration);
             }
         }
-        let chosen = |indices: Vec<usize>| -> Vec<_> { indices.into_iter().map(|index| ready[index].lease.clone()).collect() };
+        let chosen = |indices: Vec<usize>| -> Vec<_> {
+            indices.into_iter().map(|index| ready[index].lease.clone()).collect()
+        };
         let (take, request) = (chosen(moves.take), chosen(moves.request));
         let all_applied = self.take_all(&take, keepers).await? & self.request_all(&request).await?;
         Ok(if all_applied && !survey.undecided { next } else { scanned })
@@ -226,9 +247,8 @@ impl Coordinator {
         let (lease, options) = (&row.lease, &self.worker.options);
         let is_us = |id| *id == options.worker;
         let unchanged = scanned.saturating_duration_since(row.changed);
-        let nobody = |free_for: std::time::Duration| Holder::Nobody {
-            overdue: free_for > options.interval() * 5 / 4,
-        };
+        let nobody =
+            |free_for: std::time::Duration| Holder::Nobody { overdue: free_for > options.interval() * 5 / 4 };
         let held = self.held.lock().contains_key(&lease.key);
         match (&lease.owner, &lease.requested_by) {
             (_, Some(requester)) if held && !is_us(requester) => Holder::Promised(requester),
@@ -253,7 +273,11 @@ impl Coordinator {
     }
 
     /// Stops at the first conflict, which means that the scan is out of date. Says if there was none.
-    async fn take_all(&mut self, leases: &[Lease], keepers: &mpsc::UnboundedSender<Keeper>) -> Result<bool, StoreError> {
+    async fn take_all(
+        &mut self,
+        leases: &[Lease],
+        keepers: &mpsc::UnboundedSender<Keeper>,
+    ) -> Result<bool, StoreError> {
         for leases in leases.chunks(CONCURRENT_WRITES) {
             if self.worker.alarm.stop.is_cancelled() {
                 break;
@@ -269,8 +293,13 @@ impl Coordinator {
         Ok(true)
     }
 
-    async fn take(&self, lease: &Lease, keepers: &mpsc::UnboundedSender<Keeper>) -> Result<Write, StoreError> {
-        let Some(stream) = self.streams.iter().find(|stream| stream.origin.stream == *lease.key.stream()) else {
+    async fn take(
+        &self,
+        lease: &Lease,
+        keepers: &mpsc::UnboundedSender<Keeper>,
+    ) -> Result<Write, StoreError> {
+        let Some(stream) = self.streams.iter().find(|stream| stream.origin.stream == *lease.key.stream())
+        else {
             return Ok(Write::Conflict);
         };
         let mut taken = lease.successor();

@@ -34,13 +34,7 @@ enum Renewal {
 
 impl Keeper {
     pub(super) fn new(worker: Arc<Worker>, directory: Arc<Directory>, lane: Arc<Lane>, lease: Lease) -> Self {
-        Self {
-            worker,
-            directory,
-            lane,
-            lease,
-            handoff_began: None,
-        }
+        Self { worker, directory, lane, lease, handoff_began: None }
     }
 
     /// Runs until the lease is released or lost, and returns the lane.
@@ -114,7 +108,9 @@ impl Keeper {
     async fn reread(&mut self, leaving: bool) -> Result<Renewal, StoreError> {
         let stored = self.worker.store.get(&self.lease.key).await?;
         // The token tells our holding from that of another process with the same id.
-        let is_ours = |stored: &Lease| stored.owner == self.lease.owner && stored.fencing_token == self.lease.fencing_token;
+        let is_ours = |stored: &Lease| {
+            stored.owner == self.lease.owner && stored.fencing_token == self.lease.fencing_token
+        };
         if let Some(stored) = stored.filter(is_ours) {
             self.adopt(stored);
             return Ok(Renewal::Outdated);

@@ -29,7 +29,13 @@ pub(crate) struct Origin {
 
 impl Origin {
     /// `listing` must have been made before `now`.
-    pub(crate) fn new(stream: StreamName, stream_created: SystemTime, start: StartAt, listing: &Listing, now: SystemTime) -> Self {
+    pub(crate) fn new(
+        stream: StreamName,
+        stream_created: SystemTime,
+        start: StartAt,
+        listing: &Listing,
+        now: SystemTime,
+    ) -> Self {
         let closed = listing.parents_first().filter(|shard| shard.closed);
         Self {
             stream,
@@ -55,7 +61,12 @@ impl Origin {
 }
 
 /// The rows to create, in generations: each must be stored before the next is begun.
-pub(crate) fn missing_rows(listing: &Listing, rows: &Rows<'_>, origin: &Origin, now: SystemTime) -> Vec<Vec<Lease>> {
+pub(crate) fn missing_rows(
+    listing: &Listing,
+    rows: &Rows<'_>,
+    origin: &Origin,
+    now: SystemTime,
+) -> Vec<Vec<Lease>> {
     let mut has_descendant_row = HashSet::<&ShardId>::new();
     has_descendant_row.extend(rows.values().flat_map(|row| &row.parents));
     for shard in listing.parents_first().rev().filter(|shard| !shard.parents.is_empty()) {
@@ -150,7 +161,8 @@ mod tests {
         history.split(0);
         let origin = origin(StartAt::Latest, &history);
         history.split(0);
-        let starts: Vec<_> = missing(&history, &BTreeMap::new(), &origin).into_iter().map(|row| row.checkpoint).collect();
+        let starts: Vec<_> =
+            missing(&history, &BTreeMap::new(), &origin).into_iter().map(|row| row.checkpoint).collect();
         let latest = Checkpoint::Latest(Some(EPOCH));
         assert_eq!(starts, [latest.clone(), latest, Checkpoint::TrimHorizon, Checkpoint::TrimHorizon]);
     }

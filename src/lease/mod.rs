@@ -37,6 +37,11 @@ impl LeaseOptions {
         self.duration / 3
     }
 
+    /// A write that hangs can be tried again before its lease lapses.
+    pub(crate) fn call_timeout(&self) -> Duration {
+        self.interval().max(Duration::from_secs(1))
+    }
+
     /// Until when a write sent at `sent` lets us deliver. Others count from later, when they saw
     /// it; the margin is for clocks that run at different speeds.
     fn valid_until(&self, sent: Instant) -> Instant {
@@ -70,7 +75,13 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(options: LeaseOptions, store: StoreClient, flow: Arc<Flow>, alarm: Alarm, wake: Arc<Notify>) -> Arc<Self> {
+    pub(crate) fn new(
+        options: LeaseOptions,
+        store: StoreClient,
+        flow: Arc<Flow>,
+        alarm: Alarm,
+        wake: Arc<Notify>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             options,
             store,

@@ -57,7 +57,10 @@ impl Table {
         self.rows.get(key)
     }
 
-    pub(super) fn of_stream<'a>(&'a self, stream: &StreamName) -> impl Iterator<Item = &'a Observed> + Clone + use<'a> {
+    pub(super) fn of_stream<'a>(
+        &'a self,
+        stream: &StreamName,
+    ) -> impl Iterator<Item = &'a Observed> + Clone + use<'a> {
         let stream = stream.clone();
         let from = self.rows.range(ShardKey::new(stream.clone(), "")..);
         from.take_while(move |(key, _)| *key.stream() == stream).map(|(_, observed)| observed)

@@ -49,6 +49,18 @@ name! {
     WorkerId
 }
 
+impl StreamName {
+    pub(crate) fn shared(&self) -> Arc<str> {
+        self.0.clone()
+    }
+}
+
+impl ShardId {
+    pub(crate) fn shared(&self) -> Arc<str> {
+        self.0.clone()
+    }
+}
+
 /// One shard of one stream.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShardKey {
@@ -59,10 +71,7 @@ pub struct ShardKey {
 impl ShardKey {
     /// The key of `shard_id` in `stream`.
     pub fn new(stream: impl Into<StreamName>, shard_id: impl Into<ShardId>) -> Self {
-        Self {
-            stream: stream.into(),
-            shard_id: shard_id.into(),
-        }
+        Self { stream: stream.into(), shard_id: shard_id.into() }
     }
 
     /// The stream.
@@ -73,11 +82,6 @@ impl ShardKey {
     /// The shard's id.
     pub fn shard_id(&self) -> &ShardId {
         &self.shard_id
-    }
-
-    /// Another shard of the same stream.
-    pub(crate) fn with_shard(&self, shard_id: &ShardId) -> Self {
-        Self::new(self.stream.clone(), shard_id.clone())
     }
 }
 

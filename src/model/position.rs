@@ -43,9 +43,7 @@ impl FromStr for SequenceNumber {
     type Err = InvalidSequenceNumber;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::is_valid(text.as_bytes())
-            .then(|| Self::from_valid(text))
-            .ok_or(InvalidSequenceNumber)
+        Self::is_valid(text.as_bytes()).then(|| Self::from_valid(text)).ok_or(InvalidSequenceNumber)
     }
 }
 
@@ -77,10 +75,7 @@ pub struct Position {
 impl Position {
     /// The position of a record. A plain record's sub-sequence number is 0.
     pub fn new(sequence_number: SequenceNumber, sub_sequence_number: u64) -> Self {
-        Self {
-            sequence_number,
-            sub_sequence_number,
-        }
+        Self { sequence_number, sub_sequence_number }
     }
 
     /// The Kinesis record's number.
@@ -144,12 +139,10 @@ impl fmt::Display for Checkpoint {
         match self {
             Self::TrimHorizon | Self::Time(None) => f.write_str("trim-horizon"),
             Self::Latest(None) => f.write_str("latest"),
-            Self::Latest(Some(time)) | Self::Time(Some(time)) => {
-                match jiff::Timestamp::try_from(*time) {
-                    Ok(time) => write!(f, "{time:.3}"),
-                    Err(_) => write!(f, "{time:?}"),
-                }
-            }
+            Self::Latest(Some(time)) | Self::Time(Some(time)) => match jiff::Timestamp::try_from(*time) {
+                Ok(time) => write!(f, "{time:.3}"),
+                Err(_) => write!(f, "{time:?}"),
+            },
             Self::After(at) if at.sub_sequence_number == 0 => at.sequence_number.fmt(f),
             Self::After(at) => write!(f, "{}:{}", at.sequence_number, at.sub_sequence_number),
             Self::ShardEnd => f.write_str("shard-end"),

@@ -58,11 +58,7 @@ impl Listing {
                 break;
             }
         }
-        Self {
-            shards,
-            children,
-            parents_first,
-        }
+        Self { shards, children, parents_first }
     }
 
     pub(crate) fn get(&self, id: &ShardId) -> Option<&ShardInfo> {

@@ -16,10 +16,7 @@ pub(super) struct Cursor {
 
 impl Cursor {
     pub(super) fn new(progress: Progress) -> Self {
-        Self {
-            progress,
-            overtaken: false,
-        }
+        Self { progress, overtaken: false }
     }
 
     pub(super) fn progress(&self) -> &Progress {

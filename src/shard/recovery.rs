@@ -94,7 +94,11 @@ impl ShardTask {
     }
 
     /// LocalStack ends a closed shard's subscription without a last event; polling tells the truth.
-    async fn probe_if_closed(&mut self, reading: &Reading, cursor: &mut Cursor) -> Result<Option<Ending>, Error> {
+    async fn probe_if_closed(
+        &mut self,
+        reading: &Reading,
+        cursor: &mut Cursor,
+    ) -> Result<Option<Ending>, Error> {
         if !self.is_listed_as_closed() {
             // In an outage the old listing has to do.
             let _fresh = timeout(self.source.options.spacing, self.source.stream.directory.refresh()).await;

@@ -36,7 +36,9 @@ pub(super) enum Method {
 /// How a feed ended.
 #[derive(Debug)]
 pub(super) enum Ending {
-    Shard { children: Vec<ShardInfo> },
+    Shard {
+        children: Vec<ShardInfo>,
+    },
     Tip,
     /// Cleanly, which says nothing about the shard.
     Feed,
@@ -49,10 +51,7 @@ const PROBE_PAGES: usize = 3;
 /// Reads until the lane closes. An error that needs a person raises the alarm.
 pub(crate) async fn read_shard(source: Arc<Source>, lane: Arc<Lane>, hash_range: Option<HashRange>) {
     let mut task = ShardTask {
-        decode: DecodeOptions {
-            deaggregate: source.options.deaggregate,
-            hash_range,
-        },
+        decode: DecodeOptions { deaggregate: source.options.deaggregate, hash_range },
         source,
         lane: lane.clone(),
         backoff: Backoff::default(),
@@ -113,7 +112,12 @@ impl ShardTask {
         }
     }
 
-    pub(super) async fn run_feed(&mut self, method: Method, reading: &Reading, cursor: &mut Cursor) -> Result<Ending, Error> {
+    pub(super) async fn run_feed(
+        &mut self,
+        method: Method,
+        reading: &Reading,
+        cursor: &mut Cursor,
+    ) -> Result<Ending, Error> {
         let mut feed = match Box::pin(self.open(method, cursor)).await? {
             Ok(feed) => feed,
             Err(fault) => return Ok(Ending::Refused(fault)),
@@ -149,7 +153,7 @@ impl ShardTask {
         let call = async move {
             match consumer_arn {
                 Some(arn) => Feed::subscribe(&api, &arn, &shard, &from).await,
-                None => Feed::poll(api, &stream.info, &shard, &from, None).await,
+                None => Feed::poll(api, &stream.info, &shard, &from).await,
             }
         };
         let feed = slot.run(call).await;
@@ -160,7 +164,12 @@ impl ShardTask {
     }
 
     /// Moves one event into the lane, asking for it only once there is a credit.
-    async fn pump(&mut self, feed: &mut Feed, reading: &Reading, cursor: &mut Cursor) -> Result<Option<Ending>, Fault> {
+    async fn pump(
+        &mut self,
+        feed: &mut Feed,
+        reading: &Reading,
+        cursor: &mut Cursor,
+    ) -> Result<Option<Ending>, Fault> {
         self.lane.credit(0).await;
         self.lane.set_activity(Activity::Reading);
         let Some(size) = feed.announce().await? else {

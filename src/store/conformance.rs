@@ -22,11 +22,9 @@ const MANY: usize = 300;
 ///
 /// If a check fails or the store returns an error.
 pub async fn check(store: &dyn LeaseStore) {
-    let streams = ["first", "second"].map(|name| ScopedStream::new(name, "123456789012", from_millis(1_700_000_000_000)));
-    let suite = Suite {
-        store,
-        scope: Scope::new("conformance", streams),
-    };
+    let streams = ["first", "second"]
+        .map(|name| ScopedStream::new(name, "123456789012", from_millis(1_700_000_000_000)));
+    let suite = Suite { store, scope: Scope::new("conformance", streams) };
     if let Err(error) = suite.run().await {
         panic!("the store failed: {error}");
     }
@@ -86,17 +84,11 @@ impl Suite<'_> {
             Checkpoint::After(Position::new(longest, 70_000)),
             Checkpoint::ShardEnd,
         ] {
-            lease = Lease {
-                checkpoint,
-                ..lease.successor()
-            };
+            lease = Lease { checkpoint, ..lease.successor() };
             assert_eq!(self.store.update(&self.scope, &lease, lease.counter - 1).await?, Write::Applied);
             self.assert_stored(&lease, "changing the checkpoint").await?;
         }
-        let cleared = Lease {
-            counter: lease.counter + 1,
-            ..blank("shardId-3")
-        };
+        let cleared = Lease { counter: lease.counter + 1, ..blank("shardId-3") };
         assert_eq!(self.store.update(&self.scope, &cleared, lease.counter).await?, Write::Applied);
         self.assert_stored(&cleared, "clearing every field").await
     }
@@ -111,7 +103,11 @@ impl Suite<'_> {
         assert_eq!(store.create(scope, &lease).await?, Write::Applied);
         assert_eq!(store.create(scope, &changed).await?, Write::Conflict, "creating it again");
         assert_eq!(store.update(scope, &changed, 7).await?, Write::Conflict, "updating with another counter");
-        assert_eq!(store.delete(scope, &lease.key, 7).await?, Write::Conflict, "deleting with another counter");
+        assert_eq!(
+            store.delete(scope, &lease.key, 7).await?,
+            Write::Conflict,
+            "deleting with another counter"
+        );
         self.assert_stored(&lease, "refused writes").await?;
         assert_eq!(store.delete(scope, &lease.key, 0).await?, Write::Applied);
         assert_eq!(store.get(scope, &lease.key).await?, None, "`get` after `delete`");
@@ -121,11 +117,8 @@ impl Suite<'_> {
     async fn one_of_many_racers_wins(&self) -> Result<(), StoreError> {
         for counter in 0..2 {
             let racers = (0..8).map(|racer| async move {
-                let lease = Lease {
-                    counter,
-                    owner: Some(format!("racer-{racer}").into()),
-                    ..blank("shardId-race")
-                };
+                let lease =
+                    Lease { counter, owner: Some(format!("racer-{racer}").into()), ..blank("shardId-race") };
                 let outcome = match counter {
                     0 => self.store.create(&self.scope, &lease).await?,
                     _ => self.store.update(&self.scope, &lease, 0).await?,

@@ -53,19 +53,18 @@ impl Lease {
         self.checkpoint == Checkpoint::ShardEnd
     }
 
+    /// Whether it is of another stream than the one of its name that was `created` then.
+    pub(crate) fn predates(&self, created: SystemTime) -> bool {
+        self.stream_created.is_some_and(|ours| ours != created)
+    }
+
     pub(crate) fn progress(&self) -> Progress {
-        Progress {
-            checkpoint: self.checkpoint.clone(),
-            time: self.checkpoint_time,
-        }
+        Progress { checkpoint: self.checkpoint.clone(), time: self.checkpoint_time }
     }
 
     /// A copy to change and then write in this one's place.
     pub(crate) fn successor(&self) -> Self {
-        Self {
-            counter: self.counter.saturating_add(1),
-            ..self.clone()
-        }
+        Self { counter: self.counter.saturating_add(1), ..self.clone() }
     }
 }
 
@@ -79,10 +78,7 @@ pub struct Scope {
 impl Scope {
     /// The leases of `app` in `streams`.
     pub fn new(app: impl Into<String>, streams: impl IntoIterator<Item = ScopedStream>) -> Self {
-        Self {
-            app: app.into(),
-            streams: streams.into_iter().collect(),
-        }
+        Self { app: app.into(), streams: streams.into_iter().collect() }
     }
 
     /// The application. Two applications never see each other's leases.
@@ -116,10 +112,6 @@ pub struct ScopedStream {
 impl ScopedStream {
     /// A stream with these fields.
     pub fn new(name: impl Into<StreamName>, account_id: impl Into<String>, created: SystemTime) -> Self {
-        Self {
-            name: name.into(),
-            account_id: account_id.into(),
-            created,
-        }
+        Self { name: name.into(), account_id: account_id.into(), created }
     }
 }

@@ -116,18 +116,12 @@ pub struct StoreError {
 impl StoreError {
     /// A failure that may clear by itself, and is retried. A write may or may not have happened.
     pub fn transient(error: impl Into<BoxError>) -> Self {
-        Self {
-            message: describe(&*error.into()),
-            transient: true,
-        }
+        Self { message: describe(&*error.into()), transient: true }
     }
 
     /// A failure that needs a person, and ends the consumer.
     pub fn permanent(error: impl Into<BoxError>) -> Self {
-        Self {
-            transient: false,
-            ..Self::transient(error)
-        }
+        Self { transient: false, ..Self::transient(error) }
     }
 
     /// Whether it is worth trying again.

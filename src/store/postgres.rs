@@ -63,9 +63,13 @@ impl Postgres {
         })))
     }
 
-    async fn with_client<T>(&self, action: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>) -> Result<T, StoreError> {
+    async fn with_client<T>(
+        &self,
+        action: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<T, StoreError> {
         let _slot = self.0.slots.acquire().await.map_err(StoreError::transient)?;
-        let idle = std::iter::from_fn(|| self.0.idle.lock().pop()).find(|session| !session.client.is_closed());
+        let idle =
+            std::iter::from_fn(|| self.0.idle.lock().pop()).find(|session| !session.client.is_closed());
         let session = match idle {
             Some(session) => session,
             None => self.connect().await.map_err(explain)?,
@@ -78,10 +82,7 @@ impl Postgres {
     async fn connect(&self) -> Result<Session, tokio_postgres::Error> {
         let (client, connection) = self.0.config.connect(self.0.tls.clone()).await?;
         let driver = tokio::spawn(async { drop(connection.await) });
-        Ok(Session {
-            client,
-            _driver: AbortOnDropHandle::new(driver),
-        })
+        Ok(Session { client, _driver: AbortOnDropHandle::new(driver) })
     }
 
     /// Unnamed statements take one round trip, and work through a pooler.
@@ -106,7 +107,8 @@ fn typed(parameters: &[Parameter]) -> Vec<(&(dyn ToSql + Sync), Type)> {
 fn explain(error: tokio_postgres::Error) -> StoreError {
     let message = format!("PostgreSQL: {}", describe(&error));
     // Classes 28, 3D, 3F and 42: a refused login, no such database or schema, no privilege.
-    let refused = (error.code()).is_some_and(|state| ["28", "3D", "3F", "42"].iter().any(|class| state.code().starts_with(class)));
+    let refused = (error.code())
+        .is_some_and(|state| ["28", "3D", "3F", "42"].iter().any(|class| state.code().starts_with(class)));
     let misconfigured = ["invalid configuration", "certificate", "does not support TLS"];
     if refused || (error.code().is_none() && misconfigured.iter().any(|sign| message.contains(sign))) {
         return StoreError::permanent(format!(
@@ -138,7 +140,9 @@ impl LeaseStore for Postgres {
     async fn list(&self, scope: &Scope) -> Result<Vec<Lease>, StoreError> {
         let mut rows = Vec::new();
         for stream in scope.streams() {
-            rows.extend(self.query(sql::LIST, vec![sql::text(scope.app()), sql::text(stream.name.as_str())]).await?);
+            rows.extend(
+                self.query(sql::LIST, vec![sql::text(scope.app()), sql::text(stream.name.as_str())]).await?,
+            );
         }
         rows.iter().map(sql::read_lease).collect()
     }
@@ -157,7 +161,8 @@ impl LeaseStore for Postgres {
     }
 
     async fn delete(&self, scope: &Scope, key: &ShardKey, expected: u64) -> Result<Write, StoreError> {
-        self.write(sql::DELETE, [sql::key_parameters(scope.app(), key), vec![sql::count(expected)]].concat()).await
+        self.write(sql::DELETE, [sql::key_parameters(scope.app(), key), vec![sql::count(expected)]].concat())
+            .await
     }
 }
 

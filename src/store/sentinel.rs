@@ -17,14 +17,23 @@ impl Checkpoint {
         }
     }
 
-    pub(super) fn from_stored(key: &ShardKey, text: &str, sub_sequence: u64, start: Option<SystemTime>) -> Result<Self, StoreError> {
+    pub(super) fn from_stored(
+        key: &ShardKey,
+        text: &str,
+        sub_sequence: u64,
+        start: Option<SystemTime>,
+    ) -> Result<Self, StoreError> {
         Ok(match text {
             "TRIM_HORIZON" => Self::TrimHorizon,
             "LATEST" => Self::Latest(start),
             "AT_TIMESTAMP" => Self::Time(start),
             "SHARD_END" => Self::ShardEnd,
             _ => {
-                let damaged = |_| StoreError::permanent(format!("the checkpoint of {key} is damaged: {text:?}. Repair the row"));
+                let damaged = |_| {
+                    StoreError::permanent(format!(
+                        "the checkpoint of {key} is damaged: {text:?}. Repair the row"
+                    ))
+                };
                 Self::After(Position::new(text.parse().map_err(damaged)?, sub_sequence))
             }
         })

@@ -34,7 +34,8 @@ pub(super) const CREATE_SCHEMA: &str = "
     );";
 pub(super) const READ_VERSION: &str = "SELECT version FROM kinesis_fanout_format";
 pub(super) const LIST: &str = "SELECT * FROM kinesis_fanout_leases WHERE app = $1 AND stream = $2";
-pub(super) const GET: &str = "SELECT * FROM kinesis_fanout_leases WHERE app = $1 AND stream = $2 AND shard_id = $3";
+pub(super) const GET: &str =
+    "SELECT * FROM kinesis_fanout_leases WHERE app = $1 AND stream = $2 AND shard_id = $3";
 pub(super) const DELETE: &str =
     "DELETE FROM kinesis_fanout_leases WHERE app = $1 AND stream = $2 AND shard_id = $3 AND counter = $4";
 pub(super) const CREATE: &str = "
@@ -120,7 +121,12 @@ pub(super) fn read_lease(row: &impl Columns) -> Result<Lease, StoreError> {
     let time = |column| row.number(column).map(|value| value.map(from_millis));
     let ids = |column| text(column).map(|ids| ids.split_terminator(',').map(Into::into).collect());
     let key = ShardKey::new(text("stream")?, text("shard_id")?);
-    let checkpoint = Checkpoint::from_stored(&key, &text("checkpoint")?, count("sub_sequence_number")?, time("start_ms")?)?;
+    let checkpoint = Checkpoint::from_stored(
+        &key,
+        &text("checkpoint")?,
+        count("sub_sequence_number")?,
+        time("start_ms")?,
+    )?;
     Ok(Lease {
         counter: count("counter")?,
         owner: row.text("owner")?.map(Into::into),

@@ -5,7 +5,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, ErrorCode, Row, ToSql, TransactionBehavior, params_from_iter, types::ToSqlOutput};
+use rusqlite::{
+    Connection, ErrorCode, Row, ToSql, TransactionBehavior, params_from_iter, types::ToSqlOutput,
+};
 use tokio::sync::oneshot;
 
 use super::{
@@ -66,13 +68,19 @@ impl Sqlite {
         action: impl FnOnce(&mut Connection) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, StoreError> {
         let shared = self.0.clone();
-        (tokio::task::spawn_blocking(move || shared.with_connection(action)).await).map_err(StoreError::transient)?
+        (tokio::task::spawn_blocking(move || shared.with_connection(action)).await)
+            .map_err(StoreError::transient)?
     }
 
-    async fn select(&self, statement: &'static str, parameters: Vec<Parameter>) -> Result<Vec<Lease>, StoreError> {
+    async fn select(
+        &self,
+        statement: &'static str,
+        parameters: Vec<Parameter>,
+    ) -> Result<Vec<Lease>, StoreError> {
         self.read(move |connection| {
             let mut statement = connection.prepare_cached(statement)?;
-            let leases = statement.query_and_then(params_from_iter(parameters), |row| Ok(sql::read_lease(row)?))?;
+            let leases =
+                statement.query_and_then(params_from_iter(parameters), |row| Ok(sql::read_lease(row)?))?;
             leases.collect()
         })
         .await
@@ -82,11 +90,7 @@ impl Sqlite {
         let (reply, outcome) = oneshot::channel();
         let was_committing = {
             let mut pending = self.0.pending.lock();
-            pending.writes.push(PendingWrite {
-                statement,
-                parameters,
-                reply,
-            });
+            pending.writes.push(PendingWrite { statement, parameters, reply });
             std::mem::replace(&mut pending.committing, true)
         };
         if !was_committing {
@@ -110,7 +114,9 @@ impl Shared {
             drop(pending);
             let outcomes = self.with_connection(|connection| {
                 let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-                let apply = |write: &PendingWrite| transaction.prepare_cached(write.statement)?.execute(params_from_iter(&write.parameters));
+                let apply = |write: &PendingWrite| {
+                    transaction.prepare_cached(write.statement)?.execute(params_from_iter(&write.parameters))
+                };
                 let changed = writes.iter().map(apply).collect::<Result<Vec<_>, _>>()?;
                 transaction.commit()?;
                 Ok(changed)
@@ -122,10 +128,14 @@ impl Shared {
         }
     }
 
-    fn with_connection<T>(&self, action: impl FnOnce(&mut Connection) -> Result<T, Failure>) -> Result<T, StoreError> {
+    fn with_connection<T>(
+        &self,
+        action: impl FnOnce(&mut Connection) -> Result<T, Failure>,
+    ) -> Result<T, StoreError> {
         let mut slot = self.connection.lock();
         let connection = slot.take().map_or_else(|| self.open(), Ok);
-        (connection.and_then(|connection| action(slot.insert(connection)))).map_err(|failure| self.explain(failure))
+        (connection.and_then(|connection| action(slot.insert(connection))))
+            .map_err(|failure| self.explain(failure))
     }
 
     fn open(&self) -> Result<Connection, Failure> {
@@ -156,9 +166,14 @@ impl Shared {
             return StoreError::permanent(message);
         };
         match error.sqlite_error_code() {
-            Some(DatabaseBusy | DatabaseLocked | DiskFull | SystemIoFailure | OutOfMemory | FileLockingProtocolFailed) => {
-                StoreError::transient(message)
-            }
+            Some(
+                DatabaseBusy
+                | DatabaseLocked
+                | DiskFull
+                | SystemIoFailure
+                | OutOfMemory
+                | FileLockingProtocolFailed,
+            ) => StoreError::transient(message),
             Some(DatabaseCorrupt | NotADatabase) => StoreError::permanent(format!("{message}. {DAMAGED}")),
             _ => StoreError::permanent(format!("{message}. Check the path and its permissions")),
         }
@@ -185,7 +200,9 @@ impl LeaseStore for Sqlite {
     async fn list(&self, scope: &Scope) -> Result<Vec<Lease>, StoreError> {
         let mut leases = Vec::new();
         for stream in scope.streams() {
-            leases.extend(self.select(sql::LIST, vec![sql::text(scope.app()), sql::text(stream.name.as_str())]).await?);
+            leases.extend(
+                self.select(sql::LIST, vec![sql::text(scope.app()), sql::text(stream.name.as_str())]).await?,
+            );
         }
         Ok(leases)
     }
@@ -203,7 +220,8 @@ impl LeaseStore for Sqlite {
     }
 
     async fn delete(&self, scope: &Scope, key: &ShardKey, expected: u64) -> Result<Write, StoreError> {
-        self.write(sql::DELETE, [sql::key_parameters(scope.app(), key), vec![sql::count(expected)]].concat()).await
+        self.write(sql::DELETE, [sql::key_parameters(scope.app(), key), vec![sql::count(expected)]].concat())
+            .await
     }
 }
 

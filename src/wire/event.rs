@@ -103,10 +103,7 @@ impl LabelWriter {
         // No overflow: labels are copied out of one frame, at most once each.
         let start = self.0.len() as u32;
         self.0.extend_from_slice(label);
-        Span {
-            start,
-            end: self.0.len() as u32,
-        }
+        Span { start, end: self.0.len() as u32 }
     }
 }
 

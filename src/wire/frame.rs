@@ -47,10 +47,7 @@ pub(crate) fn parse_frame(frame: &[u8]) -> Result<Frame<'_>, WireError> {
                 .map(|exception| exception.message)
                 .unwrap_or_default(),
         },
-        b"error" => Frame::Failure {
-            code: text(headers.code),
-            message: text(headers.message),
-        },
+        b"error" => Frame::Failure { code: text(headers.code), message: text(headers.message) },
         _ => return Err(WireError::Malformed("message type")),
     })
 }
@@ -104,9 +101,7 @@ impl<'a> Headers<'a> {
 /// Strips the trailing CRC32 after checking it.
 fn verified(bytes: &[u8]) -> Result<&[u8], WireError> {
     let (body, checksum) = bytes.split_last_chunk().ok_or(BAD_FRAME)?;
-    (crc32fast::hash(body) == u32::from_be_bytes(*checksum))
-        .then_some(body)
-        .ok_or(WireError::Checksum)
+    (crc32fast::hash(body) == u32::from_be_bytes(*checksum)).then_some(body).ok_or(WireError::Checksum)
 }
 
 fn read_u32(bytes: &[u8]) -> Result<usize, WireError> {

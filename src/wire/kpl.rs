@@ -93,9 +93,7 @@ impl Aggregate {
         if Md5::digest(message).as_slice() != digest {
             return None;
         }
-        Self::decode(data.slice_ref(message))
-            .ok()
-            .filter(Self::is_sound)
+        Self::decode(data.slice_ref(message)).ok().filter(Self::is_sound)
     }
 
     fn is_sound(&self) -> bool {

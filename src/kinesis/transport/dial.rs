@@ -66,18 +66,15 @@ pub(crate) fn tls_config(extra_roots: &[String]) -> Result<ClientConfig, BoxErro
 
 impl Dialer {
     pub(super) fn new(extra_roots: &[String]) -> Result<Self, Error> {
-        let mut tls = tls_config(extra_roots)
-            .map_err(|error| Error::new(ErrorKind::Config, format!("a root certificate is not valid PEM: {error}")))?;
+        let mut tls = tls_config(extra_roots).map_err(|error| {
+            Error::new(ErrorKind::Config, format!("a root certificate is not valid PEM: {error}"))
+        })?;
         tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(KEEPALIVE));
-        Ok(Self {
-            tcp,
-            proxies: Matcher::from_env(),
-            tls: Arc::new(tls).into(),
-        })
+        Ok(Self { tcp, proxies: Matcher::from_env(), tls: Arc::new(tls).into() })
     }
 
     pub(super) async fn dial(&self, uri: &Uri, window: usize) -> Result<(Box<dyn Io>, Protocol), BoxError> {

@@ -46,12 +46,8 @@ impl Connection {
             .enable_push(false)
             .handshake(io)
             .await?;
-        let connection = Arc::new(Self {
-            sender,
-            window,
-            streams: AtomicUsize::new(0),
-            retired: AtomicBool::new(false),
-        });
+        let connection =
+            Arc::new(Self { sender, window, streams: AtomicUsize::new(0), retired: AtomicBool::new(false) });
         let (pings, watched) = (driver.ping_pong(), connection.clone());
         tasks.spawn("connection", async move {
             tokio::select! {
@@ -91,10 +87,7 @@ impl Connection {
 
     pub(super) fn slot(self: &Arc<Self>) -> Slot {
         self.streams.fetch_add(1, Relaxed);
-        Slot {
-            connection: self.clone(),
-            answered: false,
-        }
+        Slot { connection: self.clone(), answered: false }
     }
 }
 
@@ -136,7 +129,10 @@ impl Body for ResponseBody {
     type Data = Bytes;
     type Error = h2::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
         let chunk = ready!(self.stream.poll_data(cx));
         Poll::Ready(chunk.map(|chunk| {
             let chunk = chunk?;

@@ -57,7 +57,12 @@ enum Line {
 }
 
 impl Transport {
-    pub(super) fn new(extra_roots: &[String], clock: Arc<ServiceClock>, flow: Arc<Flow>, tasks: Tasks) -> Result<Self, Error> {
+    pub(super) fn new(
+        extra_roots: &[String],
+        clock: Arc<ServiceClock>,
+        flow: Arc<Flow>,
+        tasks: Tasks,
+    ) -> Result<Self, Error> {
         Ok(Self(Arc::new(Shared {
             dialer: Dialer::new(extra_roots)?,
             hosts: Mutex::default(),
@@ -98,7 +103,9 @@ impl Shared {
         let with_room = http2.iter().filter(|connection| connection.has_room(window));
         match with_room.min_by_key(|connection| connection.streams()) {
             Some(connection) => Some(Line::Http2(connection.slot())),
-            None => (http1.iter().position(Http1::is_ready)).map(|index| Line::Http1(http1.swap_remove(index))),
+            None => {
+                (http1.iter().position(Http1::is_ready)).map(|index| Line::Http1(http1.swap_remove(index)))
+            }
         }
     }
 
@@ -114,12 +121,18 @@ impl Shared {
     }
 
     async fn open_http1(&self, io: Box<dyn Io>, window: usize) -> Result<Http1, BoxError> {
-        let (sender, connection) = http1::Builder::new().max_buf_size(window).handshake(TokioIo::new(io)).await?;
+        let (sender, connection) =
+            http1::Builder::new().max_buf_size(window).handshake(TokioIo::new(io)).await?;
         self.tasks.spawn("connection", connection);
         Ok(sender)
     }
 
-    async fn send_http1(&self, mut sender: Http1, mut request: Request<Bytes>, host: Authority) -> Result<Response<SdkBody>, BoxError> {
+    async fn send_http1(
+        &self,
+        mut sender: Http1,
+        mut request: Request<Bytes>,
+        host: Authority,
+    ) -> Result<Response<SdkBody>, BoxError> {
         request.headers_mut().entry(header::HOST).or_insert(host.as_str().parse()?);
         *request.uri_mut() = request.uri().path_and_query().map_or("/", |path| path.as_str()).parse()?;
         let response = sender.send_request(request.map(Full::new)).await?;

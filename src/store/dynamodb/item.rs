@@ -34,7 +34,11 @@ pub(super) fn is_lease(item: &Item) -> bool {
 }
 
 /// Every attribute that is ours to write but the key; `None` to remove it.
-pub(super) fn attributes(app: &str, keys: &StreamKeys, lease: &Lease) -> Vec<(&'static str, Option<AttributeValue>)> {
+pub(super) fn attributes(
+    app: &str,
+    keys: &StreamKeys,
+    lease: &Lease,
+) -> Vec<(&'static str, Option<AttributeValue>)> {
     let text = |text: &str| Some(S(text.to_owned()));
     let number = |number: u64| Some(N(number.to_string()));
     let worker = |id: &Option<WorkerId>| id.as_ref().and_then(|id| text(id.as_str()));

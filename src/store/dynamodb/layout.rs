@@ -36,7 +36,9 @@ impl StreamKeys {
 pub(super) fn choose(scope: &Scope, leases: &[Item]) -> Result<Vec<(StreamName, StreamKeys)>, String> {
     let mut apps = leases.iter().filter_map(|lease| item::text(lease, item::APP));
     if let Some(other) = apps.find(|app| *app != scope.app()) {
-        return Err(format!("it belongs to the application {other}. Give each application a table of its own"));
+        return Err(format!(
+            "it belongs to the application {other}. Give each application a table of its own"
+        ));
     }
     let keys: Vec<_> = leases.iter().filter_map(|lease| item::text(lease, item::KEY)).collect();
     let has_bare_keys = keys.iter().any(|key| !key.contains(':'));
@@ -44,11 +46,15 @@ pub(super) fn choose(scope: &Scope, leases: &[Item]) -> Result<Vec<(StreamName, 
         [stream] if has_bare_keys || keys.is_empty() => {
             let mut names = leases.iter().filter_map(|lease| item::text(lease, item::STREAM));
             match names.find(|name| *name != stream.name.as_str()) {
-                Some(other) => Err(format!("it holds the single stream {other}. Use another table for {}", stream.name)),
+                Some(other) => {
+                    Err(format!("it holds the single stream {other}. Use another table for {}", stream.name))
+                }
                 None => Ok(vec![(stream.name.clone(), StreamKeys::Bare)]),
             }
         }
-        _ if has_bare_keys => Err("it is in KCL's single-stream layout. Use a new table to read several streams".into()),
+        _ if has_bare_keys => {
+            Err("it is in KCL's single-stream layout. Use a new table to read several streams".into())
+        }
         streams => Ok(streams.iter().map(|stream| (stream.name.clone(), prefixed(stream, &keys))).collect()),
     }
 }
@@ -57,7 +63,8 @@ pub(super) fn choose(scope: &Scope, leases: &[Item]) -> Result<Vec<(StreamName, 
 fn prefixed(stream: &ScopedStream, keys: &[&str]) -> StreamKeys {
     let stem = format!("{}:{}:", stream.account_id, stream.name);
     let own = to_millis(stream.created) / 1000;
-    let in_use = keys.iter().filter_map(|key| key.strip_prefix(&stem)?.split_once(':')?.0.parse::<i64>().ok());
+    let in_use =
+        keys.iter().filter_map(|key| key.strip_prefix(&stem)?.split_once(':')?.0.parse::<i64>().ok());
     let epoch = in_use.max_by_key(|epoch| (*epoch == own, *epoch)).unwrap_or(own.max(1));
     StreamKeys::Prefixed(format!("{stem}{epoch}"))
 }

@@ -9,7 +9,8 @@ use aws_sdk_dynamodb::{
     config::{BehaviorVersion, retry::RetryConfig},
     error::{ProvideErrorMetadata, SdkError},
     types::{
-        AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType, ScalarAttributeType, TableStatus,
+        AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType, ScalarAttributeType,
+        TableStatus,
     },
 };
 use item::Item;
@@ -43,29 +44,35 @@ impl DynamoDb {
             .behavior_version(aws.behavior_version().unwrap_or_else(BehaviorVersion::latest))
             // A retry of a write that was applied would come back as a conflict.
             .retry_config(RetryConfig::disabled());
-        Self {
-            client: Client::from_conf(config.build()),
-            table: table.into(),
-            layouts: Arc::default(),
-        }
+        Self { client: Client::from_conf(config.build()), table: table.into(), layouts: Arc::default() }
     }
 
     fn refuse(&self, why: impl std::fmt::Display) -> StoreError {
         StoreError::permanent(format!("DynamoDB table {}: {why}", self.table))
     }
 
-    fn explain<E: ProvideErrorMetadata + std::error::Error + 'static>(&self, action: &str, error: &SdkError<E>) -> StoreError {
+    fn explain<E: ProvideErrorMetadata + std::error::Error + 'static>(
+        &self,
+        action: &str,
+        error: &SdkError<E>,
+    ) -> StoreError {
         let cause = match error.code() {
             Some(code) => format!("{action} failed: {code}: {}", error.message().unwrap_or_default()),
             None => format!("{action} failed: {}", describe(error)),
         };
         match error.code() {
-            Some("AccessDeniedException") => self.refuse(format!("{cause}. Allow dynamodb:{action} in the IAM policy")),
-            Some("ResourceNotFoundException") => self.refuse(format!("{cause}. The table was deleted while in use")),
-            Some("UnrecognizedClientException" | "InvalidSignatureException") => self.refuse(format!("{cause}. Check the AWS credentials")),
-            Some("ValidationException" | "UnknownOperationException") => {
-                self.refuse(format!("{cause}. Check the endpoint, the table's name, and that its key is the string leaseKey"))
+            Some("AccessDeniedException") => {
+                self.refuse(format!("{cause}. Allow dynamodb:{action} in the IAM policy"))
             }
+            Some("ResourceNotFoundException") => {
+                self.refuse(format!("{cause}. The table was deleted while in use"))
+            }
+            Some("UnrecognizedClientException" | "InvalidSignatureException") => {
+                self.refuse(format!("{cause}. Check the AWS credentials"))
+            }
+            Some("ValidationException" | "UnknownOperationException") => self.refuse(format!(
+                "{cause}. Check the endpoint, the table's name, and that its key is the string leaseKey"
+            )),
             _ => StoreError::transient(format!("DynamoDB table {}: {cause}", self.table)),
         }
     }
@@ -88,7 +95,9 @@ impl DynamoDb {
                     Some(TableStatus::Creating | TableStatus::Deleting) => {}
                     _ => return Ok(()),
                 },
-                Err(error) if error.code() == Some("ResourceNotFoundException") => self.create_table().await?,
+                Err(error) if error.code() == Some("ResourceNotFoundException") => {
+                    self.create_table().await?
+                }
                 Err(error) => return Err(self.explain("DescribeTable", &error)),
             }
             tokio::time::sleep(TABLE_POLL_INTERVAL).await;
@@ -97,7 +106,8 @@ impl DynamoDb {
 
     /// KCL 3 adds its index by itself. We never use it, and it would double the cost of handoffs.
     async fn create_table(&self) -> Result<(), StoreError> {
-        let attribute = AttributeDefinition::builder().attribute_name(item::KEY).attribute_type(ScalarAttributeType::S);
+        let attribute =
+            AttributeDefinition::builder().attribute_name(item::KEY).attribute_type(ScalarAttributeType::S);
         let key = KeySchemaElement::builder().attribute_name(item::KEY).key_type(KeyType::Hash);
         let request = (self.client.create_table())
             .table_name(&self.table)
@@ -105,7 +115,9 @@ impl DynamoDb {
             .attribute_definitions(attribute.build().map_err(StoreError::permanent)?)
             .key_schema(key.build().map_err(StoreError::permanent)?);
         match request.send().await {
-            Err(error) if error.code() != Some("ResourceInUseException") => Err(self.explain("CreateTable", &error)),
+            Err(error) if error.code() != Some("ResourceInUseException") => {
+                Err(self.explain("CreateTable", &error))
+            }
             _ => Ok(()),
         }
     }
@@ -151,7 +163,8 @@ impl LeaseStore for DynamoDb {
 
     async fn get(&self, _: &Scope, key: &ShardKey) -> Result<Option<Lease>, StoreError> {
         let request = self.client.get_item().table_name(&self.table).key(item::KEY, self.key(key)?);
-        let reply = request.consistent_read(true).send().await.map_err(|error| self.explain("GetItem", &error))?;
+        let reply =
+            request.consistent_read(true).send().await.map_err(|error| self.explain("GetItem", &error))?;
         reply.item.map(|item| item::read_lease(key.clone(), &item)).transpose()
     }
 
@@ -183,7 +196,8 @@ impl LeaseStore for DynamoDb {
                 None => remove.push(name),
             }
         }
-        let request = request.update_expression(format!("SET {} REMOVE {}", set.join(", "), remove.join(", ")));
+        let request =
+            request.update_expression(format!("SET {} REMOVE {}", set.join(", "), remove.join(", ")));
         self.conditional("UpdateItem", request.send().await)
     }
 

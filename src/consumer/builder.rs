@@ -1,0 +1,269 @@
+use std::{sync::Arc, time::Duration};
+
+use aws_config::SdkConfig;
+
+use super::{Consumer, FailurePolicy, Plan, runner::HandlerOptions, supervisor};
+use crate::{
+    error::Error,
+    flow::Limits,
+    kinesis::ApiOptions,
+    lease::{DEFAULT_LEASE_DURATION, LeaseOptions},
+    model::{StartAt, WorkerId},
+    shard::{OnRetentionGap, ReadOptions},
+    store::{LeaseStore, Memory},
+};
+
+/// How records are fetched. Both modes keep the same guarantees, checkpoints and metrics.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// SubscribeToShard: records are pushed, and the consumer has 2 MiB/s per shard to itself.
+    #[default]
+    EnhancedFanOut,
+    /// GetRecords: needs no consumer slot, but shares each shard's 2 MiB/s with other pollers.
+    Polling,
+}
+
+/// The options of a [`Consumer`]. Only a [`stream`](Self::stream) is required.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConsumerBuilder {
+    pub(crate) aws: SdkConfig,
+    pub(crate) streams: Vec<String>,
+    pub(crate) app: Option<String>,
+    pub(crate) consumer_arns: Vec<String>,
+    pub(crate) store: Option<Arc<dyn LeaseStore>>,
+    pub(crate) start: StartAt,
+    pub(crate) mode: Mode,
+    pub(crate) limits: Limits,
+    pub(crate) max_memory: usize,
+    pub(crate) max_records: Option<u64>,
+    pub(crate) pool_size: usize,
+    pub(crate) shutdown_timeout: Duration,
+    pub(crate) api: ApiOptions,
+    pub(crate) read: ReadOptions,
+    pub(crate) leases: LeaseOptions,
+    pub(super) handlers: HandlerOptions,
+}
+
+impl ConsumerBuilder {
+    pub(super) fn new(aws: &SdkConfig) -> Self {
+        Self {
+            aws: aws.clone(),
+            streams: Vec::new(),
+            app: None,
+            consumer_arns: Vec::new(),
+            store: None,
+            start: StartAt::default(),
+            mode: Mode::default(),
+            limits: Limits::default(),
+            max_memory: 256 << 20,
+            max_records: None,
+            pool_size: 32,
+            shutdown_timeout: Duration::from_secs(10),
+            api: ApiOptions::default(),
+            read: ReadOptions::default(),
+            leases: LeaseOptions {
+                worker: format!("worker-{:016x}", fastrand::u64(..)).into(),
+                duration: DEFAULT_LEASE_DURATION,
+                max_shards: usize::MAX,
+                until_caught_up: false,
+            },
+            handlers: HandlerOptions::default(),
+        }
+    }
+
+    /// Adds a stream, by name or ARN.
+    pub fn stream(mut self, name_or_arn: impl Into<String>) -> Self {
+        self.streams.push(name_or_arn.into());
+        self
+    }
+
+    /// Names the Enhanced Fan-Out consumer and the checkpoints. Without it, a temporary consumer
+    /// is registered, and removed at shutdown.
+    pub fn app(mut self, name: impl Into<String>) -> Self {
+        self.app = Some(name.into());
+        self
+    }
+
+    /// Uses a consumer that someone else registered, for the stream that the ARN names.
+    pub fn consumer_arn(mut self, arn: impl Into<String>) -> Self {
+        self.consumer_arns.push(arn.into());
+        self
+    }
+
+    /// Where checkpoints and leases are kept; it needs an [`app`](Self::app). Consumers that share
+    /// both divide the shards among themselves. By default positions live in [`Memory`].
+    pub fn checkpoints(mut self, store: impl LeaseStore) -> Self {
+        self.store = Some(Arc::new(store));
+        self
+    }
+
+    /// Where to begin when there are no checkpoints. Default: [`StartAt::Latest`].
+    pub fn start_at(mut self, start: StartAt) -> Self {
+        self.start = start;
+        self
+    }
+
+    /// Enhanced Fan-Out, the default, or polling.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// Ends once every shard has been read to its tip.
+    pub fn until_caught_up(mut self, stop_there: bool) -> Self {
+        (self.read.until_caught_up, self.leases.until_caught_up) = (stop_there, stop_there);
+        self
+    }
+
+    /// Ends once exactly this many records have been delivered.
+    pub fn max_records(mut self, records: u64) -> Self {
+        self.max_records = Some(records);
+        self
+    }
+
+    /// The budget for the events and HTTP/2 windows of all shards. Default: 256 MiB.
+    pub fn max_memory(mut self, bytes: usize) -> Self {
+        self.max_memory = bytes;
+        self
+    }
+
+    /// How many events a shard may hold, the one in hand included. Default: 2.
+    pub fn prefetch(mut self, events: usize) -> Self {
+        self.limits.prefetch = events;
+        self
+    }
+
+    /// How many of a shard's records may be delivered and not acknowledged. Default: 100,000.
+    pub fn max_unacked(mut self, records: usize) -> Self {
+        self.limits.max_unacked = records;
+        self
+    }
+
+    /// Splits events into batches of at most this many records. Default: 10,000.
+    pub fn max_batch_records(mut self, records: usize) -> Self {
+        self.limits.batch_records = records;
+        self
+    }
+
+    /// Splits events into batches of at most this much data; a larger record comes alone.
+    /// Default: 4 MiB.
+    pub fn max_batch_bytes(mut self, bytes: usize) -> Self {
+        self.limits.batch_bytes = bytes;
+        self
+    }
+
+    /// Whether to unpack the Kinesis Producer Library's aggregates. Default: yes.
+    pub fn deaggregate(mut self, unpack: bool) -> Self {
+        self.read.deaggregate = unpack;
+        self
+    }
+
+    /// What to do when records may have expired unread. Default: [`OnRetentionGap::Stop`].
+    pub fn on_retention_gap(mut self, policy: OnRetentionGap) -> Self {
+        self.read.on_gap = policy;
+        self
+    }
+
+    /// What [`Consumer::run`] does when the handler fails.
+    pub fn on_failure(mut self, policy: FailurePolicy) -> Self {
+        self.handlers.policy = policy;
+        self
+    }
+
+    /// How long after a batch [`Handler::flush`](crate::Handler::flush) is called at the latest.
+    /// Default: 1 s.
+    pub fn flush_interval(mut self, interval: Duration) -> Self {
+        self.handlers.flush_interval = interval;
+        self
+    }
+
+    /// This worker's name in a fleet; by default a random one. A worker that restarts under its
+    /// name takes its shards back without waiting. No two running workers may share one.
+    pub fn worker_id(mut self, id: impl Into<WorkerId>) -> Self {
+        self.leases.worker = id.into();
+        self
+    }
+
+    /// How long a silent worker keeps its shards. Checkpoints are stored three times as often. It
+    /// must be the same for the whole fleet. Default: 6 s.
+    pub fn lease_duration(mut self, duration: Duration) -> Self {
+        self.leases.duration = duration;
+        self
+    }
+
+    /// The most shards that this worker takes. Default: no limit.
+    pub fn max_shards(mut self, shards: usize) -> Self {
+        self.leases.max_shards = shards;
+        self
+    }
+
+    /// How long a subscription may be silent before it is replaced. Default: 30 s.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.api.idle_timeout = timeout;
+        self
+    }
+
+    /// How long a call to Kinesis may take before it is tried again. Default: 10 s.
+    pub fn call_timeout(mut self, timeout: Duration) -> Self {
+        self.api.call_timeout = timeout;
+        self
+    }
+
+    /// How long the whole shutdown may take. Default: 10 s.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.shutdown_timeout = timeout;
+        self
+    }
+
+    /// How many SubscribeToShard calls may be under way at once. Default: 32.
+    pub fn subscribe_pool_size(mut self, calls: usize) -> Self {
+        self.pool_size = calls;
+        self
+    }
+
+    /// The pause between two subscriptions to one shard. AWS demands the default of 5 s, so change
+    /// it only for an emulator.
+    pub fn subscribe_spacing(mut self, pause: Duration) -> Self {
+        self.read.spacing = pause;
+        self
+    }
+
+    /// Trusts a PEM certificate for the Kinesis endpoint, besides the system's roots.
+    pub fn trust_certificate(mut self, pem: impl Into<String>) -> Self {
+        self.api.extra_roots.push(pem.into());
+        self
+    }
+
+    /// Starts the consumer, and waits until its start positions are stored and its Enhanced
+    /// Fan-Out consumers are active. While Kinesis or the store is unreachable it keeps trying.
+    ///
+    /// # Errors
+    ///
+    /// If an option is invalid, or starting needs a person: see [`ErrorKind`](crate::ErrorKind).
+    pub async fn start(self) -> Result<Consumer, Error> {
+        let consumer = self.spawn()?;
+        consumer.handle.ready().await?;
+        Ok(consumer)
+    }
+
+    /// Like [`start`](Self::start), but returns at once, so that the start can be watched and
+    /// stopped through the [`Handle`](crate::Handle).
+    ///
+    /// # Errors
+    ///
+    /// If an option is invalid.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn spawn(self) -> Result<Consumer, Error> {
+        let handlers = self.handlers.clone();
+        Ok(Consumer::new(supervisor::spawn(Plan::new(self)?)?, handlers))
+    }
+
+    pub(crate) fn store(&self) -> Arc<dyn LeaseStore> {
+        self.store.clone().unwrap_or_else(|| Arc::new(Memory::new()))
+    }
+}

@@ -1,0 +1,126 @@
+use std::{fmt, num::NonZeroUsize, sync::Arc, time::Duration};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    error::Error,
+    flow::Flow,
+    model::{ShardKey, StreamName},
+    observe::{Observer, Snapshot},
+    runtime::Tasks,
+};
+
+/// Watches, adjusts and stops a [`Consumer`](crate::Consumer). It is cheap to clone, and does not
+/// keep the consumer running.
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) flow: Arc<Flow>,
+    pub(super) observer: Arc<Observer>,
+    pub(super) tasks: Tasks,
+    pub(super) stopped: CancellationToken,
+    pub(super) reap_timeout: Duration,
+}
+
+impl Handle {
+    /// The state of the consumer and of every shard, now.
+    pub fn snapshot(&self) -> Snapshot {
+        self.observer.snapshot()
+    }
+
+    /// The read-only routes `/` (the dashboard), `/snapshot`, `/metrics`, `/healthz` and `/readyz`.
+    ///
+    /// ```no_run
+    /// # fn example(handle: kinesis_fanout::Handle) {
+    /// let app: axum::Router = axum::Router::new().nest("/kinesis", handle.router());
+    /// # }
+    /// ```
+    #[cfg(feature = "server")]
+    pub fn router<S: Clone + Send + Sync + 'static>(&self) -> axum::Router<S> {
+        crate::observe::router(self.observer.clone())
+    }
+
+    /// Asks for no more of the shard's events. Those already queued are still delivered, and the
+    /// lease is kept.
+    pub fn pause_shard(&self, shard: &ShardKey) {
+        self.flow.change_pauses(|pauses| pauses.shards.extend([shard.clone()]));
+    }
+
+    /// Undoes [`pause_shard`](Self::pause_shard).
+    pub fn resume_shard(&self, shard: &ShardKey) {
+        self.flow.change_pauses(|pauses| pauses.shards.retain(|paused| paused != shard));
+    }
+
+    /// Pauses all of the stream's shards, those to come included.
+    pub fn pause_stream(&self, stream: &StreamName) {
+        self.flow.change_pauses(|pauses| pauses.streams.extend([stream.clone()]));
+    }
+
+    /// Undoes [`pause_stream`](Self::pause_stream).
+    pub fn resume_stream(&self, stream: &StreamName) {
+        self.flow.change_pauses(|pauses| pauses.streams.retain(|paused| paused != stream));
+    }
+
+    /// Changes [`prefetch`](crate::ConsumerBuilder::prefetch).
+    pub fn set_prefetch(&self, events: NonZeroUsize) {
+        self.flow.change_limits(|limits| limits.prefetch = events.get());
+    }
+
+    /// Changes [`max_unacked`](crate::ConsumerBuilder::max_unacked).
+    pub fn set_max_unacked(&self, records: NonZeroUsize) {
+        self.flow.change_limits(|limits| limits.max_unacked = records.get());
+    }
+
+    /// Changes [`max_memory`](crate::ConsumerBuilder::max_memory). HTTP/2 windows follow as their
+    /// subscriptions are renewed.
+    pub fn set_max_memory(&self, bytes: NonZeroUsize) {
+        self.flow.set_max_memory(bytes.get());
+    }
+
+    /// Waits until some shard can go on only once its [deferred](crate::Batch::defer) batches are
+    /// acknowledged: at `max_unacked`, a shard's end, a handoff or shutdown. One task should wait
+    /// here, beside the stream of batches, and flush.
+    pub async fn flush_wanted(&self) {
+        self.flow.flush_wanted().await;
+    }
+
+    /// Waits for what [`start`](crate::ConsumerBuilder::start) waits for, or for the consumer to
+    /// stop.
+    ///
+    /// # Errors
+    ///
+    /// With what ended the consumer before it was ready.
+    pub async fn ready(&self) -> Result<(), Error> {
+        tokio::select! {
+            biased;
+            () = self.observer.ready.cancelled() => Ok(()),
+            outcome = self.stopped() => outcome,
+        }
+    }
+
+    /// Begins the shutdown, and returns at once.
+    pub fn shutdown(&self) {
+        self.tasks.alarm.stop.cancel();
+    }
+
+    /// Waits until the consumer has shut down.
+    ///
+    /// # Errors
+    ///
+    /// As [`Consumer::shutdown`](crate::Consumer::shutdown).
+    pub async fn stopped(&self) -> Result<(), Error> {
+        self.stopped.cancelled().await;
+        self.tasks.alarm.error().map_or(Ok(()), Err)
+    }
+
+    /// The wait is bounded, since a handler that blocks its thread cannot be aborted.
+    pub(super) async fn reap(&self, tasks: &Tasks) {
+        tasks.abort();
+        drop(tokio::time::timeout(self.reap_timeout, tasks.join()).await);
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,147 @@
+//! The consumer as its user sees it: the builder, the stream of batches, handlers and the handle.
+
+mod builder;
+mod failure;
+mod handle;
+mod handler;
+mod plan;
+mod runner;
+mod supervisor;
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+pub use builder::{ConsumerBuilder, Mode};
+pub use failure::{DeadLetter, FailurePolicy, Unavailable};
+use futures::stream::{FusedStream, Stream};
+pub use handle::Handle;
+pub use handler::Handler;
+pub(crate) use plan::Plan;
+use runner::HandlerOptions;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+
+use crate::{error::Error, flow::Batch};
+
+/// Reads streams, and delivers each shard's records in order, at least once.
+///
+/// Pull batches from it as a [`Stream`], or give [`run`](Self::run) a handler. The stream ends when
+/// the consumer is told to stop or reaches a limit that it was given. An error is its last item.
+///
+/// End it with [`shutdown`](Self::shutdown). Dropping it aborts its tasks at once and loses
+/// nothing, but the next start repeats what followed the last stored checkpoint, and a temporary
+/// Enhanced Fan-Out consumer stays registered.
+#[must_use = "a consumer stops when it is dropped"]
+pub struct Consumer {
+    handle: Handle,
+    handlers: HandlerOptions,
+    exhausted: Pin<Box<WaitForCancellationFutureOwned>>,
+    stopped: Pin<Box<WaitForCancellationFutureOwned>>,
+    terminated: bool,
+}
+
+impl Consumer {
+    /// Begins to set up a consumer that takes its region, credentials and endpoint from `aws`.
+    pub fn builder(aws: &aws_config::SdkConfig) -> ConsumerBuilder {
+        ConsumerBuilder::new(aws)
+    }
+
+    fn new(handle: Handle, handlers: HandlerOptions) -> Self {
+        Self {
+            exhausted: Box::pin(handle.flow.exhausted.clone().cancelled_owned()),
+            stopped: Box::pin(handle.stopped.clone().cancelled_owned()),
+            handle,
+            handlers,
+            terminated: false,
+        }
+    }
+
+    /// A handle to watch, adjust and stop the consumer from anywhere.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Gives each shard a clone of `handler`, and runs them in parallel until `stop` is cancelled,
+    /// a limit is reached or something fails. Then it shuts down.
+    ///
+    /// ```no_run
+    /// # use kinesis_fanout::*;
+    /// # async fn example(consumer: Consumer) -> Result<(), Error> {
+    /// let handler = |batch: Batch| async move {
+    ///     println!("{} records from {}", batch.records().len(), batch.shard().shard_id());
+    ///     Ok(())
+    /// };
+    /// consumer.run(handler, CancellationToken::new()).await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`shutdown`](Self::shutdown), and when the [`FailurePolicy`] gives up.
+    pub async fn run(self, handler: impl Handler, stop: CancellationToken) -> Result<(), Error> {
+        let (handle, tasks) = (self.handle(), self.handle.tasks.subset());
+        tokio::select! {
+            () = runner::dispatch(handler, &handle.flow, &tasks, &self.handlers) => {}
+            () = stop.cancelled() => {}
+            () = tasks.alarm.stop.cancelled() => {}
+        }
+        let outcome = self.shutdown().await;
+        handle.reap(&tasks).await;
+        outcome.and(handle.stopped().await)
+    }
+
+    /// Cancels the subscriptions, waits for the batches in hand, stores the last checkpoints,
+    /// releases the leases and closes the client, all within the shutdown timeout.
+    ///
+    /// # Errors
+    ///
+    /// With whatever ended the consumer, or [`ErrorKind::ShutdownTimeout`](crate::ErrorKind).
+    pub async fn shutdown(self) -> Result<(), Error> {
+        self.handle.shutdown();
+        self.handle.stopped.cancelled().await;
+        self.handle.reap(&self.handle.tasks).await;
+        self.handle.stopped().await
+    }
+}
+
+impl Stream for Consumer {
+    type Item = Result<Batch, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.terminated {
+            return Poll::Ready(None);
+        }
+        if self.exhausted.as_mut().poll(cx).is_pending() {
+            return self.handle.flow.poll_batch(cx).map(|batch| Some(Ok(batch)));
+        }
+        let error = self.handle.tasks.alarm.error();
+        if error.is_some() {
+            // The caller is likely to drop us on an error, so the checkpoints are stored first.
+            ready!(self.stopped.as_mut().poll(cx));
+        }
+        self.terminated = true;
+        Poll::Ready(error.map(Err))
+    }
+}
+
+impl FusedStream for Consumer {
+    fn is_terminated(&self) -> bool {
+        self.terminated
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        self.handle.shutdown();
+        self.handle.tasks.abort();
+        self.handle.flow.dismantle();
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").finish_non_exhaustive()
+    }
+}

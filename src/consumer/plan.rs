@@ -1,0 +1,119 @@
+//! The builder's options, checked.
+
+use std::{
+    collections::BTreeSet,
+    ops::RangeInclusive,
+    time::{Duration, SystemTime},
+};
+
+use super::{ConsumerBuilder, Mode};
+use crate::{
+    clock::spell,
+    error::{Error, ErrorKind},
+    kinesis::{ConsumerRef, StreamInfo, StreamRef, temporary_name},
+    model::StartAt,
+    store::Scope,
+};
+
+const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+const SHORTEST_LEASE: Duration = Duration::from_millis(100);
+const MAX_WORKER_ID_BYTES: usize = 256;
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub(crate) options: ConsumerBuilder,
+    pub(crate) streams: Vec<StreamRef>,
+    app: String,
+}
+
+fn require(holds: bool, complaint: impl FnOnce() -> String) -> Result<(), Error> {
+    holds.then_some(()).ok_or_else(|| Error::new(ErrorKind::Config, complaint()))
+}
+
+/// The stream's ARN, which a consumer's begins with.
+fn stream_of(consumer_arn: &str) -> Option<&str> {
+    Some(consumer_arn.split_once("/consumer/")?.0)
+}
+
+impl Plan {
+    pub(crate) fn new(options: ConsumerBuilder) -> Result<Self, Error> {
+        check_numbers(&options)?;
+        let streams = options.streams.iter().map(|text| StreamRef::parse(text, &options.aws));
+        let streams = streams.collect::<Result<Vec<_>, _>>()?;
+        require(!streams.is_empty(), || "no stream is given. Name at least one".into())?;
+        let mut names = BTreeSet::new();
+        for StreamRef { name, .. } in &streams {
+            require(names.insert(name), || format!("the stream {name} is given twice. Name each once"))?;
+        }
+        for arn in &options.consumer_arns {
+            let stream = stream_of(arn).and_then(|stream| StreamRef::parse(stream, &options.aws).ok());
+            require(stream.is_some_and(|stream| names.remove(&stream.name)), || {
+                format!(
+                    "{arn:?} is not the ARN of a consumer of one of the streams. Give at most one for each"
+                )
+            })?;
+            require(options.mode != Mode::Polling, || "polling uses no consumer. Leave its ARN out".into())?;
+        }
+        options.app.as_deref().map(ConsumerRef::check_name).transpose()?;
+        require(options.store.is_none() || options.app.is_some(), || {
+            "checkpoints are stored under an application's name. Give one".into()
+        })?;
+        require((1..=MAX_WORKER_ID_BYTES).contains(&options.leases.worker.as_str().len()), || {
+            format!("the worker id must have 1 to {MAX_WORKER_ID_BYTES} bytes")
+        })?;
+        Ok(Self { app: options.app.clone().unwrap_or_else(temporary_name), streams, options })
+    }
+
+    /// `None` when polling.
+    pub(crate) fn consumer_of(&self, stream: &StreamInfo) -> Option<ConsumerRef> {
+        let suffix = format!(":stream/{}", stream.name);
+        let is_its = |arn: &&String| stream_of(arn).is_some_and(|stream| stream.ends_with(&suffix));
+        let given = self.options.consumer_arns.iter().find(is_its).cloned();
+        (self.options.mode == Mode::EnhancedFanOut)
+            .then(|| given.map_or_else(|| ConsumerRef::Name(self.app.clone()), ConsumerRef::Arn))
+    }
+
+    pub(crate) fn scope<'a>(&self, streams: impl Iterator<Item = &'a StreamInfo>) -> Scope {
+        Scope::new(&self.app, streams.map(Into::into))
+    }
+}
+
+impl StartAt {
+    /// Kinesis refuses a time in the future, and would do so for ever if it were stored.
+    pub(crate) fn check(self, now: SystemTime) -> Result<(), Error> {
+        let is_future = matches!(self, Self::Time(time) if time > now);
+        require(!is_future, || {
+            "the start time is in the future. Give an earlier one, or start at latest".into()
+        })
+    }
+}
+
+fn check_numbers(options: &ConsumerBuilder) -> Result<(), Error> {
+    for (name, is_zero) in [
+        ("prefetch", options.limits.prefetch == 0),
+        ("max_unacked", options.limits.max_unacked == 0),
+        ("max_batch_records", options.limits.batch_records == 0),
+        ("max_batch_bytes", options.limits.batch_bytes == 0),
+        ("max_memory", options.max_memory == 0),
+        ("max_records", options.max_records == Some(0)),
+        ("max_shards", options.leases.max_shards == 0),
+        ("subscribe_pool_size", options.pool_size == 0),
+    ] {
+        require(!is_zero, || format!("{name} must be at least 1"))?;
+    }
+    for (name, duration) in [
+        ("idle_timeout", options.api.idle_timeout),
+        ("call_timeout", options.api.call_timeout),
+        ("shutdown_timeout", options.shutdown_timeout),
+        ("subscribe_spacing", options.read.spacing),
+        ("flush_interval", options.handlers.flush_interval),
+        ("lease_duration", options.leases.duration),
+    ] {
+        require(TIMEOUTS.contains(&duration), || {
+            format!("{name} must be from 1ms to {}", spell(*TIMEOUTS.end()))
+        })?;
+    }
+    require(options.leases.duration >= SHORTEST_LEASE, || {
+        format!("lease_duration must be at least {SHORTEST_LEASE:?}")
+    })
+}

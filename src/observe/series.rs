@@ -1,0 +1,116 @@
+//! A snapshot as metrics. `docs/monitoring.md` lists them.
+
+use std::sync::Arc;
+
+use metrics::{Key, Label, Level, Metadata, Recorder};
+use strum::VariantArray;
+
+use super::{Bottleneck, Phase, Reading, Snapshot};
+
+static METADATA: Metadata<'_> = Metadata::new("kinesis_fanout", Level::INFO, None);
+
+/// A metric's name and help.
+#[derive(Clone, Copy)]
+struct Metric(&'static str, &'static str);
+
+macro_rules! metric {
+    ($name:literal, $help:literal) => {
+        Metric(concat!("kinesis_fanout_", $name), $help)
+    };
+}
+
+type Table<S, V> = &'static [(Metric, fn(&S) -> V)];
+
+const SHARD_COUNTERS: Table<Reading, u64> = &[
+    (metric!("records_total", "Records delivered."), |r| r.throughput.records),
+    (metric!("bytes_total", "Bytes of record data delivered."), |r| r.throughput.bytes),
+    (metric!("handler_failures_total", "Calls of the handler that failed."), |r| r.handler_failures),
+    (metric!("dead_letters_total", "Records set aside as dead letters."), |r| r.dead_letters),
+    (metric!("bad_aggregates_total", "Damaged KPL aggregates, delivered whole."), |r| r.bad_aggregates),
+    (metric!("out_of_range_records_total", "KPL records outside the shard's keys."), |r| {
+        r.out_of_range_records
+    }),
+    (metric!("retention_gaps_total", "Times that records may have expired unread."), |r| r.retention_gaps),
+];
+
+const SHARD_GAUGES: Table<Reading, f64> = &[
+    (metric!("lag_seconds", "How far processing is behind the shard's tip."), |r| r.lag.as_secs_f64()),
+    (metric!("queue_size", "Events that the shard's queue may hold."), |r| r.queue_size as f64),
+    (metric!("queue_remaining", "Events that the queue still has room for."), |r| r.queue_remaining as f64),
+    (metric!("backpressure_ratio", "How full the queue was, on average."), |r| r.backpressure),
+    (metric!("buffered_bytes", "Memory of the shard's events."), |r| r.buffered_bytes as f64),
+    (metric!("unacked_records", "Records delivered and not acknowledged."), |r| r.unacked_records as f64),
+    (metric!("checkpoint_age_seconds", "Since the checkpoint moved."), |r| r.checkpoint_age.as_secs_f64()),
+    (metric!("handler_seconds", "Mean time for a batch."), |r| r.throughput.handler_time.as_secs_f64()),
+    (metric!("retrying", "1 while a failure is being retried."), |r| r.last_error.is_some().into()),
+];
+
+const WORKER_GAUGES: Table<Snapshot, f64> = &[
+    (metric!("running", "1 between start-up and shutdown."), |s| (s.phase == Phase::Running).into()),
+    (metric!("store_failing", "1 while the lease store fails."), |s| s.store_error.is_some().into()),
+    (metric!("memory_limit_bytes", "The byte budget."), |s| s.memory.limit_bytes as f64),
+    (metric!("memory_free_bytes", "What is left of the byte budget."), |s| s.memory.free_bytes as f64),
+    (metric!("shards_held", "Shards that this worker reads."), |s| {
+        s.shards.iter().filter(|shard| shard.reading.is_some()).count() as f64
+    }),
+];
+
+const RESUBSCRIBES: Metric = metric!("resubscribes_total", "Subscriptions opened again, by cause.");
+const WAIT: Metric = metric!("wait_ratio", "Share of the shard's time, by what it waited on.");
+const RETENTION: Metric = metric!("retention_seconds", "How long the stream keeps records.");
+const BOTTLENECK: Metric = metric!("bottleneck", "1 for what holds this worker back.");
+
+pub(super) fn publish(snapshot: &Snapshot, recorder: &dyn Recorder) {
+    describe(recorder);
+    let key = |metric: Metric, labels: &Arc<[Label]>| Key::from_shared_labels(metric.0, labels.clone());
+    let gauge =
+        |metric, labels: &_, value: f64| recorder.register_gauge(&key(metric, labels), &METADATA).set(value);
+    let counter = |metric, labels: &_, value| {
+        recorder.register_counter(&key(metric, labels), &METADATA).absolute(value)
+    };
+    let with = |labels: &[Label], name: &'static str, value: &'static str| -> Arc<[Label]> {
+        labels.iter().cloned().chain([Label::new(name, value)]).collect()
+    };
+
+    WORKER_GAUGES.iter().for_each(|(metric, read)| gauge(*metric, &Arc::from([]), read(snapshot)));
+    for cause in Bottleneck::VARIANTS {
+        gauge(BOTTLENECK, &with(&[], "cause", cause.into()), (snapshot.bottleneck == *cause).into());
+    }
+    for stream in &snapshot.streams {
+        gauge(
+            RETENTION,
+            &[Label::new("stream", stream.name.shared())].into(),
+            stream.retention.as_secs_f64(),
+        );
+    }
+    for (shard, reading) in snapshot.shards.iter().filter_map(|shard| Some((shard, shard.reading.as_ref()?)))
+    {
+        let labels =
+            [Label::new("stream", shard.stream.shared()), Label::new("shard", shard.shard_id.shared())]
+                .into();
+        SHARD_COUNTERS.iter().for_each(|(metric, read)| counter(*metric, &labels, read(reading)));
+        SHARD_GAUGES.iter().for_each(|(metric, read)| gauge(*metric, &labels, read(reading)));
+        for (cause, count) in &reading.resubscribes {
+            counter(RESUBSCRIBES, &with(&labels, "cause", cause.into()), *count);
+        }
+        let waits = reading.waits;
+        for (on, share) in [
+            ("kinesis", waits.kinesis),
+            ("budget", waits.budget),
+            ("handler", waits.handler),
+            ("store", waits.store),
+        ] {
+            gauge(WAIT, &with(&labels, "on", on), share);
+        }
+    }
+}
+
+fn describe(recorder: &dyn Recorder) {
+    for Metric(name, help) in SHARD_COUNTERS.iter().map(|entry| entry.0).chain([RESUBSCRIBES]) {
+        recorder.describe_counter(name.into(), None, help.into());
+    }
+    let tables = SHARD_GAUGES.iter().map(|entry| entry.0).chain(WORKER_GAUGES.iter().map(|entry| entry.0));
+    for Metric(name, help) in tables.chain([WAIT, RETENTION, BOTTLENECK]) {
+        recorder.describe_gauge(name.into(), None, help.into());
+    }
+}
