@@ -24,7 +24,7 @@ pub use batch::{Ack, Batch, ShardContext};
 use fair::FairQueue;
 pub(crate) use fair::{FairSemaphore, Permit};
 use futures::task::AtomicWaker;
-pub(crate) use lane::{Lane, LaneSample, Reading, Standing, Step};
+pub(crate) use lane::{Lane, LaneSample, Reading, Step};
 pub(crate) use meter::{Activity, Counters, Meter};
 use parking_lot::{Mutex, RwLock};
 use tokio::{sync::Notify, time::Instant};

@@ -25,7 +25,7 @@ use crate::{
     error::Error,
     flow::{Lane, ShardContext},
     kinesis::{Directory, StreamInfo},
-    model::{Checkpoint, ShardKey},
+    model::{Checkpoint, ShardKey, WorkerId},
     store::{Lease, StoreError, Write},
 };
 
@@ -84,13 +84,18 @@ impl Coordinator {
     pub(crate) async fn run(mut self) {
         let (keepers, mut started) = mpsc::unbounded_channel();
         let (worker, held) = (self.worker.clone(), self.held.clone());
-        let keep =
-            stream::poll_fn(|cx| started.poll_recv(cx)).for_each_concurrent(None, |keeper: Keeper| async {
-                let lane = keeper.run().await;
-                worker.flow.remove_lane(&lane);
-                held.lock().remove(lane.key());
-                worker.wake.notify_one();
-            });
+        let keep = stream::poll_fn(move |cx| started.poll_recv(cx)).for_each_concurrent(
+            None,
+            move |keeper: Keeper| {
+                let (worker, held) = (worker.clone(), held.clone());
+                async move {
+                    let lane = keeper.run().await;
+                    worker.flow.remove_lane(&lane);
+                    held.lock().remove(lane.key());
+                    worker.wake.notify_one();
+                }
+            },
+        );
         let coordinate = async move {
             if let Err(error) = self.rounds(&keepers).await {
                 self.worker.alarm.raise(error);
@@ -191,18 +196,21 @@ impl Coordinator {
         let worker = self.worker.clone();
         let (options, store) = (&worker.options, &worker.store);
         if !survey.create.is_empty() {
-            for generation in survey.create {
+            for rows in survey
+                .create
+                .iter()
+                .flat_map(|generation| generation.chunks(CONCURRENT_WRITES))
+                .collect::<Vec<_>>()
+            {
                 // After a long freeze, a row that we saw missing may have come and gone.
-                let is_fresh =
-                    || scanned.elapsed() < options.duration * 2 && !worker.alarm.stop.is_cancelled();
-                let creations = generation.iter().take_while(|_| is_fresh()).map(|row| store.create(row));
-                if write_all(creations).await?.len() < generation.len() {
+                if scanned.elapsed() > options.duration * 2 || worker.alarm.stop.is_cancelled() {
                     break;
                 }
+                write_all(rows.iter().map(|row| store.create(row)).collect()).await?;
             }
             return Ok(scanned);
         }
-        write_all(survey.delete.iter().map(|row| store.delete(row))).await?;
+        write_all(survey.delete.iter().map(|row| store.delete(row)).collect()).await?;
         if !survey.undecided {
             worker.initialised.cancel();
         }
@@ -245,7 +253,7 @@ impl Coordinator {
     /// Expiry is judged by when the scan began: the counter had not moved by then.
     fn holder<'a>(&self, row: &'a Observed, scanned: Instant) -> Holder<'a> {
         let (lease, options) = (&row.lease, &self.worker.options);
-        let is_us = |id| *id == options.worker;
+        let is_us = |id: &WorkerId| *id == options.worker;
         let unchanged = scanned.saturating_duration_since(row.changed);
         let nobody =
             |free_for: std::time::Duration| Holder::Nobody { overdue: free_for > options.interval() * 5 / 4 };
@@ -283,7 +291,7 @@ impl Coordinator {
                 break;
             }
             self.claimed.extend(leases.iter().map(|lease| lease.key.clone()));
-            let outcomes = write_all(leases.iter().map(|lease| self.take(lease, keepers))).await;
+            let outcomes = write_all(leases.iter().map(|lease| self.take(lease, keepers)).collect()).await;
             let held = self.held.lock();
             self.claimed.retain(|key| !held.contains_key(key));
             if outcomes?.contains(&Write::Conflict) {
@@ -329,7 +337,7 @@ impl Coordinator {
             requested.requested_by = Some(worker.options.worker.clone());
             async move { worker.store.replace(&requested).await }
         };
-        Ok(!write_all(leases.iter().map(request)).await?.contains(&Write::Conflict))
+        Ok(!write_all(leases.iter().map(request).collect()).await?.contains(&Write::Conflict))
     }
 
     /// A shard handed to a worker that has left would stand still until its lease expired. That is
@@ -347,7 +355,7 @@ impl Coordinator {
             }
         };
         let unheld: Vec<_> = self.claimed.iter().filter(|key| !self.held.lock().contains_key(key)).collect();
-        drop(write_all(unheld.into_iter().map(withdraw)).await);
+        drop(write_all(unheld.into_iter().map(withdraw).collect()).await);
     }
 }
 
@@ -362,11 +370,11 @@ fn complete_kcl_row(lease: &mut Lease, origin: &Origin, now: SystemTime) {
 }
 
 /// Runs the writes a few at a time. Once one has failed no more are begun, but none is abandoned.
-async fn write_all<F>(writes: impl Iterator<Item = F>) -> Result<Vec<Write>, StoreError>
+async fn write_all<F>(writes: Vec<F>) -> Result<Vec<Write>, StoreError>
 where
     F: Future<Output = Result<Write, StoreError>>,
 {
-    let mut writes = writes.peekable();
+    let mut writes = writes.into_iter().peekable();
     let mut outcomes = Vec::new();
     while writes.peek().is_some() {
         for outcome in futures::future::join_all(writes.by_ref().take(CONCURRENT_WRITES)).await {

@@ -65,7 +65,7 @@ pub(crate) async fn read_shard(source: Arc<Source>, lane: Arc<Lane>, hash_range:
         }
         lane.set_activity(Activity::Done);
         reading.over.cancelled().await;
-        if !lane.is_closed() {
+        if !lane.is_closed() && !task.source.alarm.stop.is_cancelled() {
             tracing::warn!(shard = %lane.key(), "a batch was dropped without an ack; reading it again");
             task.count(ResubscribeCause::Redelivery);
         }

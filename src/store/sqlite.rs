@@ -5,9 +5,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rusqlite::{
-    Connection, ErrorCode, Row, ToSql, TransactionBehavior, params_from_iter, types::ToSqlOutput,
-};
+use rusqlite::{Connection, ErrorCode, Row, ToSql, TransactionBehavior, params_from_iter, types::Assign};
 use tokio::sync::oneshot;
 
 use super::{
@@ -226,10 +224,10 @@ impl LeaseStore for Sqlite {
 }
 
 impl ToSql for Parameter {
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+    fn to_sql(&self, target: Assign) -> rusqlite::Result<()> {
         match self {
-            Self::Text(text) => text.to_sql(),
-            Self::Number(number) => number.to_sql(),
+            Self::Text(text) => text.to_sql(target),
+            Self::Number(number) => number.to_sql(target),
         }
     }
 }

@@ -1,1 +1,64 @@
-fn main() {}
+//! The `kinesis-fanout` command, built on the library's public API.
+
+#![warn(clippy::unwrap_used, clippy::expect_used)]
+
+mod commands;
+mod format;
+mod logging;
+mod options;
+mod report;
+mod serve;
+mod signals;
+mod sinks;
+mod terminal;
+
+use std::{io, process::ExitCode};
+
+use clap::Parser;
+use commands::Command;
+use logging::LogOptions;
+use options::Usage;
+
+const EXAMPLES: &str = "\
+Examples:
+  kinesis-fanout demo
+  kinesis-fanout consume orders --from 15m
+  kinesis-fanout consume orders --app billing --checkpoints dynamodb://billing --listen 9090
+  kinesis-fanout status orders --app billing --checkpoints dynamodb://billing
+
+Exit status: 0 on success, SIGTERM, Ctrl-C or a closed pipe; 1 on failure; 2 on bad usage.";
+
+/// Read Amazon Kinesis through Enhanced Fan-Out
+#[derive(Parser)]
+#[command(name = "kinesis-fanout", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    log: LogOptions,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, log } = Cli::parse();
+    log.install();
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            log.report(&error);
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command.run());
+    // A thread that is stuck in a write must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

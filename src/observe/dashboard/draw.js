@@ -1,0 +1,50 @@
+// Elements and numbers. Text reaches the page only as text nodes, never as markup.
+"use strict";
+
+const byId = (id) => document.getElementById(id);
+
+function build(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+const html = (tag, attributes, ...children) => build(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) =>
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const percent = (share) => `${Math.round(share * 100)}%`;
+const count = (number) => Math.round(number).toLocaleString("en-US");
+const level = (share) => (share >= 0.75 ? "full" : share >= 0.35 ? "busy" : "calm");
+
+function scaled(value, units) {
+  const [size, unit] = units.findLast(([size]) => value >= size) ?? units[0];
+  return `${Number((value / size).toFixed(value < 10 * size ? 1 : 0))} ${unit}`;
+}
+const bytes = (value) => scaled(value, [[1, "B"], [2 ** 10, "KiB"], [2 ** 20, "MiB"], [2 ** 30, "GiB"]]);
+const seconds = (value) => scaled(value, [[0.001, "ms"], [1, "s"], [60, "min"], [3600, "h"], [86400, "d"]]);
+
+const pairs = (entries) => entries.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)));
+
+function meter(name, share) {
+  const bar = html("i", { "data-level": level(share), style: `--fill:${percent(share)}` });
+  return html("div", { class: "meter" }, html("span", {}, name), bar, html("span", {}, percent(share)));
+}
+
+// `points` are [age in seconds, value], oldest first. A gap in them stays a gap.
+function chart({ title, format, tone, least }, points, span) {
+  const top = Math.max(least, ...points.map(([, value]) => value));
+  const runs = [];
+  points.forEach(([age, value], index) => {
+    if (index === 0 || points[index - 1][0] - age > 3) runs.push([]);
+    runs.at(-1).push([100 - (age / span) * 100, 98 - (value / top) * 94]);
+  });
+  const shapes = runs.flatMap((run) => [
+    svg("polygon", { points: [[run[0][0], 100], ...run, [run.at(-1)[0], 100]].join(" ") }),
+    svg("polyline", { points: run.join(" ") }),
+  ]);
+  const now = points.length ? format(points.at(-1)[1]) : "no data";
+  const caption = html("figcaption", {}, html("span", {}, `${title} `, html("b", {}, now)),
+    html("small", {}, `last ${seconds(span)}, 0 to ${format(top)}`));
+  return html("figure", { class: "chart", "data-level": tone }, caption,
+    svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": title }, ...shapes));
+}

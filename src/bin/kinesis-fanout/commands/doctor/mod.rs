@@ -1,0 +1,181 @@
+mod policy;
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal},
+};
+
+use anyhow::ensure;
+use clap::{Args, builder::BoolishValueParser};
+use kinesis_fanout::{
+    ErrorKind,
+    admin::{Admin, RegisteredConsumer},
+};
+use policy::Policy;
+
+use crate::{
+    options::{ReadMode, ReadOptions, Target, Usage},
+    sinks::Destination,
+    terminal::{self, to_the_second},
+};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  kinesis-fanout doctor orders --app billing --checkpoints dynamodb://billing
+  kinesis-fanout doctor orders --app billing --sink s3://bucket/raw --policy > policy.json
+  kinesis-fanout doctor orders --remove-temporary";
+
+const USUAL_CONSUMER_QUOTA: usize = 20;
+
+#[derive(Args)]
+pub(crate) struct Doctor {
+    /// The sink that `consume` will use, for the policy
+    #[arg(long, env = "KINESIS_FANOUT_SINK", default_value = "stdout", hide_env_values = true)]
+    sink: String,
+    /// Print only the IAM policy
+    #[arg(long, env = "KINESIS_FANOUT_POLICY", value_parser = BoolishValueParser::new())]
+    policy: bool,
+    /// Remove temporary consumers without asking
+    #[arg(long, env = "KINESIS_FANOUT_REMOVE_TEMPORARY", value_parser = BoolishValueParser::new())]
+    remove_temporary: bool,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    read: ReadOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+enum Verdict {
+    Ok,
+    Note,
+    #[strum(serialize = "FAIL")]
+    Fail,
+}
+
+#[derive(Default)]
+struct Findings {
+    failures: usize,
+}
+
+impl Findings {
+    fn add(&mut self, verdict: Verdict, subject: &str, finding: impl Display) -> io::Result<()> {
+        self.failures += usize::from(verdict == Verdict::Fail);
+        terminal::print(format_args!("{verdict:<5} {subject:<12} {finding}"))
+    }
+}
+
+impl Doctor {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let (sink, resolved) = (Destination::parse(&self.sink)?, self.target.resolve().await?);
+        let admin = match Admin::connect(self.read.apply(resolved.builder)).await {
+            Err(error) if error.kind() == ErrorKind::Config => return Err(Usage::if_config(error)),
+            outcome => outcome,
+        };
+        let streams = admin.as_ref().map(Admin::streams).unwrap_or_default();
+        let region = resolved.aws.region().map_or("*", AsRef::as_ref);
+        let mut policy = Policy::new(region, &self.target, &self.read, &streams);
+        policy.allow_store(resolved.checkpoints.as_ref());
+        policy.allow_sink(&sink);
+        let policy = serde_json::to_string_pretty(&policy)?;
+        if self.policy {
+            return Ok(terminal::print(policy)?);
+        }
+
+        let mut findings = Findings::default();
+        match &admin {
+            Ok(admin) => self.examine(admin, &mut findings).await?,
+            Err(error) if error.kind() == ErrorKind::Credentials => {
+                findings.add(Verdict::Fail, "credentials", error)?
+            }
+            Err(error) => findings.add(Verdict::Fail, "stream", error)?,
+        }
+        terminal::print(format_args!("\nThe least IAM policy for `consume` with these options:\n{policy}"))?;
+        ensure!(findings.failures == 0, "{} of the checks failed", findings.failures);
+        Ok(())
+    }
+
+    async fn examine(&self, admin: &Admin, findings: &mut Findings) -> anyhow::Result<()> {
+        findings.add(Verdict::Ok, "credentials", "Kinesis accepts them")?;
+        for stream in admin.streams() {
+            let (shards, retention) = (stream.open_shards, to_the_second(stream.retention));
+            findings.add(
+                Verdict::Ok,
+                "stream",
+                format_args!("{}: {shards} open shards, kept for {retention}", stream.arn),
+            )?;
+        }
+        match admin.check_access().await {
+            Ok(true) => findings.add(Verdict::Ok, "permissions", "a dry run of reading is allowed")?,
+            Ok(false) => findings.add(
+                Verdict::Note,
+                "permissions",
+                "registering and subscribing cannot be tried before the first run",
+            )?,
+            Err(error) => findings.add(Verdict::Fail, "permissions", error)?,
+        }
+        match admin.consumers().await {
+            Ok(consumers) => self.examine_consumers(admin, &consumers, findings).await?,
+            Err(error) => findings.add(Verdict::Note, "consumers", error)?,
+        }
+        if self.target.app.is_some() {
+            match admin.status().await {
+                Ok(shards) => {
+                    let count = shards.iter().filter(|shard| shard.checkpoint.is_some()).count();
+                    findings.add(
+                        Verdict::Ok,
+                        "store",
+                        format_args!("it holds {count} checkpoints of this application"),
+                    )?;
+                }
+                Err(error) => findings.add(Verdict::Fail, "store", error)?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn examine_consumers(
+        &self,
+        admin: &Admin,
+        consumers: &[RegisteredConsumer],
+        findings: &mut Findings,
+    ) -> anyhow::Result<()> {
+        for stream in admin.streams() {
+            let names: Vec<_> =
+                consumers.iter().filter(|it| it.stream == stream.name).map(|it| it.name.as_str()).collect();
+            let has_slot = self.read.mode == ReadMode::Polling
+                || !self.read.consumer_arns.is_empty()
+                || self.target.app.as_deref().is_some_and(|app| names.contains(&app));
+            let (verdict, advice) = match has_slot || names.len() < USUAL_CONSUMER_QUOTA {
+                true => (Verdict::Ok, ""),
+                false => (Verdict::Note, ". Unless the account has 50, remove one or use --mode polling"),
+            };
+            let (stream, taken, names) = (&stream.name, names.len(), names.join(", "));
+            findings.add(
+                verdict,
+                "consumers",
+                format_args!(
+                    "{stream}: {taken} of the usual {USUAL_CONSUMER_QUOTA} slots taken [{names}]{advice}"
+                ),
+            )?;
+        }
+        for consumer in consumers.iter().filter(|consumer| consumer.is_temporary) {
+            let finding =
+                "is temporary. Unless its tail is still running, it was left behind and costs money";
+            findings.add(
+                Verdict::Note,
+                "consumers",
+                format_args!("{} {finding}: --remove-temporary removes it", consumer.name),
+            )?;
+            if self.remove_temporary || (io::stdin().is_terminal() && terminal::confirm("Remove it?")?) {
+                match admin.remove_consumer(consumer).await {
+                    Ok(()) => {
+                        findings.add(Verdict::Ok, "consumers", format_args!("removed {}", consumer.name))?
+                    }
+                    Err(error) => findings.add(Verdict::Fail, "consumers", error)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! The least IAM policy under which `consume` runs.
+
+use kinesis_fanout::admin::StreamDescription;
+use serde::Serialize;
+
+use crate::{
+    options::{Checkpoints, ReadMode, ReadOptions, Target},
+    sinks::Destination,
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Policy {
+    version: &'static str,
+    statement: Vec<Statement>,
+    #[serde(skip)]
+    partition: String,
+    #[serde(skip)]
+    region: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Statement {
+    effect: &'static str,
+    action: Vec<String>,
+    resource: Vec<String>,
+}
+
+impl Policy {
+    /// Where the streams could not be `described`, their account is a wildcard.
+    pub(super) fn new(
+        region: &str,
+        target: &Target,
+        read: &ReadOptions,
+        described: &[StreamDescription],
+    ) -> Self {
+        let guess = |text: &String| match text.starts_with("arn:") {
+            true => text.clone(),
+            false => format!("arn:aws:kinesis:{region}:*:stream/{text}"),
+        };
+        let arns: Vec<_> = match described {
+            [] => target.streams.iter().map(guess).collect(),
+            _ => described.iter().map(|stream| stream.arn.clone()).collect(),
+        };
+        let partition = arns.first().and_then(|arn| arn.split(':').nth(1)).unwrap_or("aws").into();
+        let mut policy =
+            Self { version: "2012-10-17", statement: Vec::new(), partition, region: region.into() };
+        // Enhanced Fan-Out polls too, to make sure of a closed shard's end.
+        policy.allow(
+            "kinesis",
+            &["DescribeStreamSummary", "ListShards", "GetShardIterator", "GetRecords"],
+            &arns,
+        );
+        if read.mode == ReadMode::Efo {
+            arns.iter()
+                .for_each(|arn| policy.allow_subscribing(arn, target.app.as_deref(), &read.consumer_arns));
+        }
+        for key in described.iter().filter_map(|stream| stream.kms_key.as_deref()) {
+            policy.allow_key(key);
+        }
+        policy
+    }
+
+    fn allow(&mut self, service: &str, actions: &[&str], resources: &[String]) {
+        let action = actions.iter().map(|action| format!("{service}:{action}")).collect();
+        self.statement.push(Statement { effect: "Allow", action, resource: resources.into() });
+    }
+
+    fn allow_subscribing(&mut self, stream: &str, app: Option<&str>, given: &[String]) {
+        const SUBSCRIBE: [&str; 2] = ["DescribeStreamConsumer", "SubscribeToShard"];
+        let name = stream.rsplit('/').next().unwrap_or_default();
+        if let Some(arn) = given.iter().find(|arn| arn.contains(&format!(":stream/{name}/consumer/"))) {
+            return self.allow("kinesis", &SUBSCRIBE, std::slice::from_ref(arn));
+        }
+        let consumer = app.map_or("kinesis-fanout-tail-*".into(), |app| format!("{app}:*"));
+        let mut actions = [&SUBSCRIBE[..], &["RegisterStreamConsumer", "ListStreamConsumers"]].concat();
+        actions.extend(app.is_none().then_some("DeregisterStreamConsumer"));
+        self.allow("kinesis", &actions, &[stream.into(), format!("{stream}/consumer/{consumer}")]);
+    }
+
+    fn allow_key(&mut self, key: &str) {
+        let resource = match key {
+            _ if key.ends_with("alias/aws/kinesis") => return,
+            // IAM does not match a key by its alias.
+            _ if key.contains("alias/") => format!("arn:{}:kms:{}:*:key/*", self.partition, self.region),
+            _ if key.starts_with("arn:") => key.into(),
+            _ => format!("arn:{}:kms:{}:*:key/{key}", self.partition, self.region),
+        };
+        self.allow("kms", &["Decrypt"], &[resource]);
+    }
+
+    pub(super) fn allow_store(&mut self, checkpoints: Option<&Checkpoints>) {
+        if let Some(Checkpoints::DynamoDb(table)) = checkpoints {
+            let actions =
+                ["DescribeTable", "CreateTable", "Scan", "GetItem", "PutItem", "UpdateItem", "DeleteItem"];
+            self.allow(
+                "dynamodb",
+                &actions,
+                &[format!("arn:{}:dynamodb:{}:*:table/{table}", self.partition, self.region)],
+            );
+        }
+    }
+
+    pub(super) fn allow_sink(&mut self, sink: &Destination) {
+        if let Destination::S3 { bucket, prefix } = sink {
+            let folder = format!("{bucket}/{prefix}");
+            self.allow(
+                "s3",
+                &["PutObject"],
+                &[format!("arn:{}:s3:::{}/*", self.partition, folder.trim_end_matches('/'))],
+            );
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! One file per command.
+
+mod consume;
+mod demo;
+mod doctor;
+mod put;
+mod reset;
+mod simulate;
+mod status;
+
+use clap::{CommandFactory, Subcommand};
+use clap_complete::Shell;
+
+use crate::{Cli, options::values::keyword, terminal};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Read streams into a sink
+    #[command(after_help = consume::EXAMPLES)]
+    Consume(Box<consume::Consume>),
+    /// Watch a consumer ride out backpressure and resharding, with no AWS account
+    Demo(demo::Demo),
+    /// Run a Kinesis simulator on loopback
+    #[command(after_help = simulate::EXAMPLES)]
+    Simulate(simulate::Simulate),
+    /// Write lines into a stream
+    #[command(after_help = put::EXAMPLES)]
+    Put(put::Put),
+    /// Show an application's shards, owners, checkpoints and lag
+    #[command(after_help = status::EXAMPLES)]
+    Status(status::Status),
+    /// Rewind an application, or skip it ahead
+    #[command(after_help = reset::EXAMPLES)]
+    Reset(reset::Reset),
+    /// Check credentials, permissions, consumer slots and the store, and print the IAM policy
+    #[command(after_help = doctor::EXAMPLES)]
+    Doctor(doctor::Doctor),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(kinesis-fanout completions bash)")]
+    Completions {
+        #[arg(value_parser = keyword::<Shell>())]
+        shell: Shell,
+    },
+}
+
+impl Command {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Consume(command) => command.run().await,
+            Self::Demo(command) => command.run().await,
+            Self::Simulate(command) => command.run().await,
+            Self::Put(command) => command.run().await,
+            Self::Status(command) => command.run().await,
+            Self::Reset(command) => command.run().await,
+            Self::Doctor(command) => command.run().await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "kinesis-fanout", &mut script);
+                Ok(terminal::print(String::from_utf8(script)?)?)
+            }
+        }
+    }
+}

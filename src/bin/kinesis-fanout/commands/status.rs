@@ -1,0 +1,97 @@
+use anyhow::ensure;
+use clap::{Args, builder::BoolishValueParser};
+use kinesis_fanout::{
+    ConsumerBuilder, ShardId, StreamName, WorkerId,
+    admin::{Admin, ShardStatus, Standing},
+};
+use serde::Serialize;
+
+use crate::{
+    options::{Checkpoints, Target, Usage},
+    terminal::{self, or_dash, to_the_second},
+};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  kinesis-fanout status orders --app billing
+  kinesis-fanout status orders --app billing --checkpoints dynamodb://billing --json";
+
+#[derive(Args)]
+#[command(mut_arg("app", |app| app.required(true).help("The application")))]
+pub(crate) struct Status {
+    /// Print a JSON object in place of the table
+    #[arg(long, env = "KINESIS_FANOUT_JSON", value_parser = BoolishValueParser::new())]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    shards: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    stream: &'a StreamName,
+    shard_id: &'a ShardId,
+    open: bool,
+    parents: &'a [ShardId],
+    state: Standing,
+    owner: Option<&'a WorkerId>,
+    checkpoint: Option<String>,
+    lag_seconds: Option<f64>,
+}
+
+impl<'a> From<&'a ShardStatus> for Row<'a> {
+    fn from(shard: &'a ShardStatus) -> Self {
+        Self {
+            stream: shard.key.stream(),
+            shard_id: shard.key.shard_id(),
+            open: shard.is_open,
+            parents: &shard.parents,
+            state: shard.standing,
+            owner: shard.owner.as_ref(),
+            checkpoint: shard.checkpoint.as_ref().map(ToString::to_string),
+            lag_seconds: shard.lag.map(|lag| lag.as_secs_f64()),
+        }
+    }
+}
+
+impl Status {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let admin = Admin::connect(self.builder().await?).await.map_err(Usage::if_config)?;
+        let shards = admin.status().await?;
+        if self.json {
+            let report = Report { shards: shards.iter().map(Into::into).collect() };
+            return Ok(terminal::print(serde_json::to_string_pretty(&report)?)?);
+        }
+        let rows = shards.iter().map(|shard| {
+            let parents = shard.parents.iter().map(ShardId::as_str).collect::<Vec<_>>().join(" ");
+            [
+                shard.key.stream().to_string(),
+                shard.key.shard_id().to_string(),
+                if shard.is_open { "open" } else { "closed" }.into(),
+                shard.standing.to_string(),
+                or_dash(shard.owner.as_ref()),
+                or_dash(shard.lag.map(to_the_second)),
+                or_dash(Some(parents).filter(|parents| !parents.is_empty())),
+                or_dash(shard.checkpoint.as_ref()),
+            ]
+        });
+        let header = ["STREAM", "SHARD", "KIND", "STATE", "OWNER", "LAG", "PARENTS", "CHECKPOINT"];
+        Ok(terminal::print(terminal::table(header, rows))?)
+    }
+
+    async fn builder(&self) -> anyhow::Result<ConsumerBuilder> {
+        let resolved = self.target.resolve().await?;
+        if let Some(Checkpoints::Sqlite(path)) = &resolved.checkpoints {
+            ensure!(
+                path.exists(),
+                "there are no checkpoints at {}. Pass the --checkpoints that `consume` uses",
+                path.display()
+            );
+        }
+        Ok(resolved.builder)
+    }
+}

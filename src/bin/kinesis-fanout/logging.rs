@@ -1,0 +1,62 @@
+//! Messages on stderr.
+
+use std::io::{self, IsTerminal};
+
+use clap::{Args, ValueEnum};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+use crate::{options::values::keyword, terminal};
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Logging")]
+pub(crate) struct LogOptions {
+    /// How messages on stderr look
+    #[arg(long, global = true, env = "KINESIS_FANOUT_LOG_FORMAT", default_value = "text", value_name = "FORMAT", value_parser = keyword::<LogFormat>())]
+    log_format: LogFormat,
+    /// The least severe messages to show: off, error, warn, info or debug
+    #[arg(
+        long,
+        global = true,
+        env = "KINESIS_FANOUT_LOG_LEVEL",
+        default_value = "info",
+        value_name = "LEVEL"
+    )]
+    log_level: LevelFilter,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl LogOptions {
+    pub(crate) fn install(&self) {
+        // Only our own messages: those of the SDK and the drivers can hold requests and secrets.
+        let ours = Targets::new().with_target("kinesis_fanout", self.log_level);
+        let layer = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+        let layer = match self.log_format {
+            LogFormat::Text => layer.with_ansi(io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => layer.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(layer.with_filter(ours)).init();
+    }
+
+    pub(crate) fn report(&self, error: &anyhow::Error) {
+        let message = describe(error.as_ref());
+        match self.log_format {
+            LogFormat::Text => terminal::note(format_args!("error: {message}")),
+            LogFormat::Json => tracing::error!("{message}"),
+        }
+    }
+}
+
+/// An error, and those of its causes that it does not quote already.
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string);
+    causes.fold(
+        error.to_string(),
+        |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") },
+    )
+}

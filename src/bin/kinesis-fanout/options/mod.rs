@@ -1,0 +1,31 @@
+//! The options that several commands share.
+
+mod aws;
+mod checkpoints;
+mod source;
+mod tuning;
+pub(crate) mod values;
+
+pub(crate) use aws::AwsOptions;
+pub(crate) use checkpoints::Checkpoints;
+pub(crate) use source::{ReadMode, ReadOptions, Target};
+pub(crate) use tuning::{FleetOptions, Tuning};
+
+/// A mistake on the command line that the parser cannot see. It exits with 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(pub(crate) String);
+
+impl Usage {
+    pub(crate) fn error(message: impl Into<String>) -> anyhow::Error {
+        Self(message.into()).into()
+    }
+
+    /// The library checks its options; one that it refuses came from the command line.
+    pub(crate) fn if_config(error: kinesis_fanout::Error) -> anyhow::Error {
+        match error.kind() {
+            kinesis_fanout::ErrorKind::Config if error.stream().is_none() => Self::error(error.to_string()),
+            _ => error.into(),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+use aws_config::SdkConfig;
+use clap::{Args, ValueEnum};
+use kinesis_fanout::{Consumer, ConsumerBuilder, Mode};
+
+use super::{AwsOptions, Checkpoints, values::keyword};
+
+/// The streams, and the application that reads them.
+#[derive(Args)]
+pub(crate) struct Target {
+    /// Streams, by name or ARN
+    #[arg(required = true, value_name = "STREAM", env = "KINESIS_FANOUT_STREAMS", value_delimiter = ',')]
+    pub(crate) streams: Vec<String>,
+    /// Names the Enhanced Fan-Out consumer and the checkpoints. Without it, `consume` is a tail that
+    /// stores nothing and removes its consumer at exit
+    #[arg(long, env = "KINESIS_FANOUT_APP", value_name = "NAME")]
+    pub(crate) app: Option<String>,
+    /// sqlite://PATH, dynamodb://TABLE or postgres://… [default: SQLite in your state folder]
+    #[arg(
+        long,
+        env = "KINESIS_FANOUT_CHECKPOINTS",
+        value_name = "URL",
+        requires = "app",
+        hide_env_values = true
+    )]
+    checkpoints: Option<String>,
+    #[command(flatten)]
+    pub(crate) aws: AwsOptions,
+}
+
+pub(crate) struct Resolved {
+    pub(crate) aws: SdkConfig,
+    pub(crate) checkpoints: Option<Checkpoints>,
+    pub(crate) builder: ConsumerBuilder,
+}
+
+impl Target {
+    pub(crate) async fn resolve(&self) -> anyhow::Result<Resolved> {
+        let given = self.checkpoints.as_deref().map(Checkpoints::parse).transpose()?;
+        let aws = self.aws.load().await?;
+        let builder = self.streams.iter().fold(Consumer::builder(&aws), ConsumerBuilder::stream);
+        let Some(app) = &self.app else {
+            return Ok(Resolved { aws, checkpoints: None, builder });
+        };
+        let checkpoints = given.map_or_else(|| Checkpoints::in_state_folder(&aws), Ok)?;
+        let builder = builder.app(app).checkpoints(checkpoints.open(&aws));
+        Ok(Resolved { aws, checkpoints: Some(checkpoints), builder })
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Reading")]
+pub(crate) struct ReadOptions {
+    /// How records are fetched
+    #[arg(long, env = "KINESIS_FANOUT_MODE", default_value = "efo", value_parser = keyword::<ReadMode>())]
+    pub(crate) mode: ReadMode,
+    /// Use a consumer that someone else registered; once for each stream
+    #[arg(
+        long = "consumer-arn",
+        env = "KINESIS_FANOUT_CONSUMER_ARN",
+        value_name = "ARN",
+        value_delimiter = ','
+    )]
+    pub(crate) consumer_arns: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum ReadMode {
+    Efo,
+    Polling,
+}
+
+impl ReadOptions {
+    pub(crate) fn apply(&self, builder: ConsumerBuilder) -> ConsumerBuilder {
+        self.consumer_arns.iter().fold(builder, ConsumerBuilder::consumer_arn).mode(match self.mode {
+            ReadMode::Efo => Mode::EnhancedFanOut,
+            ReadMode::Polling => Mode::Polling,
+        })
+    }
+}

@@ -1,0 +1,24 @@
+//! The socket for the dashboard, the metrics and the probes.
+
+use std::net::SocketAddr;
+
+use anyhow::Context;
+use kinesis_fanout::Handle;
+use tokio::net::TcpListener;
+
+/// Bound before the consumer starts, so that a port in use leaves nothing to clean up.
+pub(crate) struct Listener(TcpListener);
+
+impl Listener {
+    pub(crate) async fn bind(address: SocketAddr) -> anyhow::Result<Self> {
+        let bound = TcpListener::bind(address).await;
+        bound.map(Self).with_context(|| format!("cannot listen on {address}; give --listen another address"))
+    }
+
+    /// Returns the dashboard's URL.
+    pub(crate) fn serve(self, handle: &Handle) -> anyhow::Result<String> {
+        let url = format!("http://{}/", self.0.local_addr()?);
+        tokio::spawn(axum::serve(self.0, handle.router()).into_future());
+        Ok(url)
+    }
+}
