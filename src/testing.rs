@@ -2,7 +2,7 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::model::{Checkpoint, Listing, Position, Progress, ShardId, ShardInfo};
+use crate::model::{Checkpoint, Labels, Listing, Position, Progress, Record, ShardId, ShardInfo, Span};
 
 pub(crate) fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0x6b66), failure_persistence: None, ..Config::default() }
@@ -11,6 +11,18 @@ pub(crate) fn seeded(cases: u32) -> Config {
 pub(crate) fn progress_at(sequence: u64) -> Progress {
     let number = sequence.to_string().parse().unwrap();
     Progress { checkpoint: Checkpoint::After(Position::new(number, 0)), time: None }
+}
+
+pub(crate) fn record_at(sequence: u64) -> Record {
+    let number = sequence.to_string();
+    Record {
+        data: Default::default(),
+        sequence_number: Span { start: 0, end: number.len() as u32 },
+        labels: Labels::new(number.into()),
+        partition_key: None,
+        sub_sequence_number: 0,
+        arrival_millis: None,
+    }
 }
 
 /// A stream's shards through splits and merges, without hash keys.

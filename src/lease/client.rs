@@ -1,6 +1,12 @@
 //! Calls to the store: bounded in number and time, with failures made visible.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -28,6 +34,7 @@ pub(crate) struct StoreClient {
     call_timeout: Duration,
     slots: Semaphore,
     trouble: Arc<StoreTrouble>,
+    last_write_failed: AtomicBool,
 }
 
 /// The store's latest failure, for as long as it counts as failing.
@@ -85,7 +92,14 @@ impl StoreClient {
         call_timeout: Duration,
         trouble: Arc<StoreTrouble>,
     ) -> Self {
-        Self { store, scope, call_timeout, slots: Semaphore::new(CONCURRENT_CALLS), trouble }
+        Self {
+            store,
+            scope,
+            call_timeout,
+            slots: Semaphore::new(CONCURRENT_CALLS),
+            trouble,
+            last_write_failed: false.into(),
+        }
     }
 
     async fn call<T>(
@@ -133,7 +147,14 @@ impl StoreClient {
     /// Writes a [successor](Lease::successor) in place of the lease that it was made from.
     pub(crate) async fn replace(&self, successor: &Lease) -> Result<Write, StoreError> {
         let expected = successor.counter.saturating_sub(1);
-        self.call(self.call_timeout, self.store.update(&self.scope, successor, expected)).await
+        let outcome = self.call(self.call_timeout, self.store.update(&self.scope, successor, expected)).await;
+        self.last_write_failed.store(outcome.is_err(), Relaxed);
+        outcome
+    }
+
+    /// Whether the latest write failed, if there was one since this was last asked.
+    pub(super) fn refuses_writes(&self) -> bool {
+        self.last_write_failed.swap(false, Relaxed)
     }
 
     pub(crate) async fn delete(&self, lease: &Lease) -> Result<Write, StoreError> {

@@ -115,6 +115,9 @@ impl Coordinator {
             };
             let outcome = match scan {
                 Ok(leases) => {
+                    if worker.store.refuses_writes() {
+                        self.table.interrupt();
+                    }
                     self.table.observe(leases, Instant::now());
                     let survey = self.survey()?;
                     self.act(survey, began, keepers).await

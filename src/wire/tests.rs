@@ -1,1 +1,206 @@
+//! The decoder against the SDK's own, and against damage.
 
+use aws_sdk_kinesis::{
+    Client, Config,
+    config::{BehaviorVersion, Credentials, Region},
+    types::{SubscribeToShardEvent, SubscribeToShardEventStream},
+};
+use aws_smithy_eventstream::frame::write_message_to;
+use aws_smithy_runtime_api::client::{
+    http::{HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn},
+    orchestrator::{HttpRequest, HttpResponse},
+};
+use aws_smithy_types::event_stream::{Header, HeaderValue, Message};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use md5::{Digest, Md5};
+use proptest::{collection::vec, option, prelude::*, sample::Index};
+
+use super::*;
+use crate::{clock::to_millis, testing::seeded};
+
+const UNPACK: DecodeOptions = DecodeOptions { deaggregate: true, hash_range: None };
+
+/// Made by AWS's aws-kinesis-agg 1.2.3. The third record has the explicit hash key 5.
+const AGGREGATE: &str =
+    "84mawgoDcGswCgNwazEKA3BrMhIBNRoJCAAaBWRhdGEwGgkIARoFZGF0YTEaCwgCEAAaBWRhdGEyLPyjVbV8TitZKAkJcow2xQ==";
+
+fn frame(json: &str) -> Vec<u8> {
+    let text = |name, value: &'static str| Header::new(name, HeaderValue::String(value.into()));
+    let headers = vec![
+        Header::new("unknown", HeaderValue::Int64(7)),
+        text(":event-type", "SubscribeToShardEvent"),
+        text(":message-type", "event"),
+    ];
+    let mut bytes = Vec::new();
+    write_message_to(&Message::new_from_parts(headers, json.to_owned()), &mut bytes).unwrap();
+    bytes
+}
+
+fn decode(frame: &[u8]) -> Result<Event, WireError> {
+    frame_length(frame.first_chunk().ok_or(WireError::Malformed("prelude"))?)?;
+    match parse_frame(frame)? {
+        Frame::Event(json) => decode_event(json, &UNPACK),
+        _ => Err(WireError::Malformed("kind")),
+    }
+}
+
+#[derive(Debug)]
+struct Canned(Vec<u8>);
+
+impl HttpConnector for Canned {
+    fn call(&self, _: HttpRequest) -> HttpConnectorFuture {
+        HttpConnectorFuture::ready(Ok(HttpResponse::new(200.try_into().unwrap(), self.0.clone().into())))
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn decode_with_sdk(frame: &[u8]) -> SubscribeToShardEvent {
+    let connector = SharedHttpConnector::new(Canned(frame.into()));
+    let config = Config::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .region(Region::new("us-east-1"))
+        .endpoint_url("http://127.0.0.1")
+        .credentials_provider(Credentials::new("test", "test", None, None, "test"))
+        .http_client(http_client_fn(move |_, _| connector.clone()));
+    let mut reply = Client::from_conf(config.build()).subscribe_to_shard().send().await.unwrap();
+    match reply.event_stream.recv().await.unwrap() {
+        Some(SubscribeToShardEventStream::SubscribeToShardEvent(event)) => event,
+        other => panic!("{other:?}"),
+    }
+}
+
+prop_compose! {
+    /// Members in any order, with the escapes and number forms that JSON allows.
+    fn record_json()(
+        number in "[1-9][0-9]{0,128}",
+        data in vec(any::<u8>(), 0..200),
+        key in option::of(any::<String>()),
+        millis in option::of(0..4_000_000_000_000u64),
+        (exponent, escaped, rotation) in (any::<bool>(), any::<bool>(), 0..3usize),
+    ) -> String {
+        let data = BASE64_STANDARD.encode(data).replace('/', if escaped { "\\/" } else { "/" });
+        let mut members = vec![
+            format!(r#""SequenceNumber":"{number}""#),
+            format!(r#""Data": "{data}""#),
+            r#""EncryptionType":"KMS","Future":{"a":[1,null]}"#.to_owned(),
+        ];
+        members.extend(key.map(|key| format!(r#""PartitionKey":{}"#, serde_json::to_string(&key).unwrap())));
+        members.extend(millis.map(|millis| match millis as f64 / 1e3 {
+            seconds if exponent => format!(r#""ApproximateArrivalTimestamp":{seconds:E}"#),
+            seconds => format!(r#""ApproximateArrivalTimestamp":{seconds}"#),
+        }));
+        members.rotate_left(rotation);
+        format!("{{{}}}", members.join(","))
+    }
+}
+
+prop_compose! {
+    fn event_json()(records in vec(record_json(), 0..8), behind in 0..1u64 << 40, next in option::of("[1-9][0-9]{55}")) -> String {
+        let ending = next.map_or(
+            r#"null,"ChildShards":[{"ShardId":"c","ParentShards":["a","b"],"HashKeyRange":{"StartingHashKey":"0","EndingHashKey":"9"}}]"#.into(),
+            |number| format!("\"{number}\""),
+        );
+        format!(r#"{{"Records":[{}],"MillisBehindLatest":{behind},"ContinuationSequenceNumber":{ending}}}"#, records.join(","))
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn it_decodes_what_the_sdk_decodes(json in event_json()) {
+        let (ours, theirs) = (decode(&frame(&json)).unwrap(), decode_with_sdk(&frame(&json)));
+        prop_assert_eq!(ours.records.len(), theirs.records.len());
+        for (ours, theirs) in ours.records.iter().zip(&theirs.records) {
+            prop_assert_eq!(ours.sequence_number(), theirs.sequence_number());
+            prop_assert_eq!(&ours.data()[..], theirs.data().as_ref());
+            prop_assert_eq!(ours.partition_key(), theirs.partition_key());
+            let rounded = theirs.approximate_arrival_timestamp.map(|time| (time.as_secs_f64() * 1e3).round() as i64);
+            prop_assert_eq!(ours.arrived_at().map(to_millis), rounded);
+        }
+        prop_assert_eq!(ours.behind.as_millis() as i64, theirs.millis_behind_latest);
+        prop_assert_eq!(ours.continuation.as_ref().map_or("", |number| number.as_str()), theirs.continuation_sequence_number());
+        let children: Vec<_> = ours.children.iter().map(|child| child.id.as_str()).collect();
+        prop_assert_eq!(children, theirs.child_shards().iter().map(|child| child.shard_id()).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn any_damage_to_a_frame_is_refused(json in event_json(), at in any::<Index>(), flip in 1..=255u8) {
+        let mut bytes = frame(&json);
+        prop_assert!(decode(&bytes[..at.index(bytes.len())]).is_err());
+        *at.get_mut(&mut bytes) ^= flip;
+        prop_assert!(decode(&bytes).is_err());
+    }
+
+    #[test]
+    fn a_damaged_aggregate_with_a_good_digest_is_never_dropped(at in any::<Index>(), byte in any::<u8>()) {
+        let mut data = BASE64_STANDARD.decode(AGGREGATE).unwrap();
+        data.truncate(data.len() - 16);
+        *at.get_mut(&mut data[4..]) = byte;
+        data.extend(Md5::digest(&data[4..]));
+        let event = event_of(&data, &UNPACK);
+        prop_assert!(!event.records.is_empty());
+        prop_assert_eq!(event.bad_aggregates == 1, event.records[0].data() == &data);
+    }
+}
+
+fn event_of(data: &[u8], options: &DecodeOptions) -> Event {
+    let record =
+        format!(r#"{{"SequenceNumber":"7","PartitionKey":"a","Data":"{}"}}"#, BASE64_STANDARD.encode(data));
+    decode_event(format!(r#"{{"Records":[{record}]}}"#).as_bytes(), options).unwrap()
+}
+
+#[test]
+fn an_aggregate_is_unpacked_without_a_copy() {
+    let event = event_of(&BASE64_STANDARD.decode(AGGREGATE).unwrap(), &UNPACK);
+    let parts = event.records.iter().map(|it| {
+        (it.sequence_number(), it.sub_sequence_number(), it.partition_key().unwrap(), &it.data()[..])
+    });
+    assert_eq!(
+        parts.collect::<Vec<_>>(),
+        [("7", 0, "pk0", &b"data0"[..]), ("7", 1, "pk1", b"data1"), ("7", 2, "pk2", b"data2")]
+    );
+    let address = |index: usize| event.records[index].data().as_ptr().addr();
+    assert_eq!(address(1) - address(0), 11, "their distance in the protobuf");
+}
+
+#[test]
+fn a_bad_digest_makes_a_plain_record() {
+    let mut data = BASE64_STANDARD.decode(AGGREGATE).unwrap();
+    *data.last_mut().unwrap() ^= 1;
+    let event = event_of(&data, &UNPACK);
+    assert_eq!((event.records.len(), event.bad_aggregates), (1, 1));
+    assert_eq!(event.records[0].data(), &data);
+}
+
+#[test]
+fn sub_records_outside_the_hash_range_are_kept_and_counted() {
+    let options = DecodeOptions { hash_range: Some(0..=9), ..UNPACK };
+    let event = event_of(&BASE64_STANDARD.decode(AGGREGATE).unwrap(), &options);
+    assert_eq!((event.records.len(), event.out_of_range), (3, 2));
+}
+
+#[test]
+fn an_events_records_share_their_buffers() {
+    let record = r#"{"SequenceNumber":"12","PartitionKey":"key","Data":"AAAA"}"#;
+    let event = decode(&frame(&format!(r#"{{"Records":[{}]}}"#, [record; 100].join(",")))).unwrap();
+    for pair in event.records.windows(2) {
+        assert_eq!(pair[1].data().as_ptr().addr() - pair[0].data().as_ptr().addr(), 3);
+        assert_eq!(pair[1].sequence_number().as_ptr().addr() - pair[0].sequence_number().as_ptr().addr(), 5);
+    }
+}
+
+#[test]
+fn a_frame_over_32_mib_is_refused_by_its_prelude() {
+    let lengths = [(MAX_FRAME_BYTES as u32 + 1).to_be_bytes(), [0; 4]].concat();
+    let prelude = [&lengths[..], &crc32fast::hash(&lengths).to_be_bytes()].concat();
+    assert!(matches!(decode(&prelude), Err(WireError::TooLarge(_))));
+}
+
+#[test]
+fn localstacks_continuation_number_zero_is_no_position() {
+    assert_eq!(
+        decode(&frame(r#"{"Records":[],"ContinuationSequenceNumber":"0"}"#)).unwrap().continuation,
+        None
+    );
+}

@@ -1,0 +1,145 @@
+//! One simulated worker: real leases and lanes, with a made-up reader and handler.
+
+use std::{
+    future::poll_fn,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use tokio::{
+    sync::{Notify, mpsc},
+    time::{Instant, sleep},
+};
+
+use super::{
+    SECOND,
+    world::{STREAM, World},
+};
+use crate::{
+    flow::{Flow, Lane, Limits},
+    kinesis::Directory,
+    lease::{
+        Coordinator, DEFAULT_LEASE_DURATION, LeaseOptions, LeasedStream, StoreClient, Worker, lineage::Origin,
+    },
+    model::{Listing, StartAt, WorkerId},
+    runtime::Tasks,
+    testing::record_at,
+};
+
+pub(super) struct Node {
+    pub(super) id: WorkerId,
+    flow: Arc<Flow>,
+    tasks: Tasks,
+    freezes: mpsc::UnboundedSender<Duration>,
+}
+
+impl Node {
+    pub(super) fn start(world: &Arc<World>) -> Self {
+        let id = WorkerId::from(format!("{:x}", world.random()));
+        let (tasks, wake) = (Tasks::default(), Arc::new(Notify::new()));
+        let flow = Flow::new(Limits::default(), usize::MAX / 2, None);
+        let options = LeaseOptions {
+            worker: id.clone(),
+            duration: DEFAULT_LEASE_DURATION,
+            max_shards: usize::MAX,
+            until_caught_up: false,
+        };
+        let store =
+            StoreClient::new(world.clone(), world.scope.clone(), options.call_timeout(), Arc::default());
+        let directory = Directory::new(Listing::clone(&world.listing()), Instant::now(), wake.clone());
+        let reader = (tasks.clone(), world.clone(), directory.clone());
+        let stream = LeasedStream {
+            origin: Origin::new(
+                STREAM.into(),
+                UNIX_EPOCH,
+                StartAt::TrimHorizon,
+                &world.listing(),
+                UNIX_EPOCH,
+            ),
+            directory: directory.clone(),
+            start_reading: Box::new(move |lane, _| {
+                drop(reader.0.spawn("reader", read(reader.1.clone(), reader.2.clone(), lane)))
+            }),
+        };
+        let worker = Worker::new(options, store, flow.clone(), tasks.alarm.clone(), wake);
+        let coordinator = Coordinator::new(worker, vec![stream], Arc::default(), world.random());
+        let (freezes, orders) = mpsc::unbounded_channel();
+        tasks.spawn("coordinator", coordinate(coordinator, orders, world.clone(), tasks.clone()));
+        tasks.spawn("discovery", discover(world.clone(), directory));
+        tasks.spawn("handler", handle(world.clone(), id.clone(), flow.clone()));
+        Self { id, flow, tasks, freezes }
+    }
+
+    pub(super) fn shards(&self) -> usize {
+        self.flow.lanes().len()
+    }
+
+    /// Only the leases freeze. The reader and the handler go on, and must stop by themselves.
+    pub(super) fn freeze(&self, duration: Duration) {
+        self.freezes.send(duration).unwrap();
+    }
+
+    pub(super) fn stop(mut self) {
+        self.flow.stop();
+        std::mem::take(&mut self.tasks).alarm.stop.cancel();
+    }
+
+    pub(super) fn crash(self) {}
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.tasks.abort();
+    }
+}
+
+async fn coordinate(
+    coordinator: Coordinator,
+    mut freezes: mpsc::UnboundedReceiver<Duration>,
+    world: Arc<World>,
+    tasks: Tasks,
+) {
+    let mut running = Box::pin(coordinator.run());
+    loop {
+        tokio::select! {
+            biased;
+            Some(duration) = freezes.recv() => sleep(duration).await,
+            () = &mut running => break,
+        }
+    }
+    tasks.alarm.error().into_iter().for_each(|error| world.violation(error.to_string()));
+    tasks.abort();
+}
+
+async fn discover(world: Arc<World>, directory: Arc<Directory>) {
+    loop {
+        directory.refresh_requested().await;
+        let (listing, asked) = (world.listing(), Instant::now());
+        sleep(SECOND / 20).await;
+        directory.publish(Listing::clone(&listing), asked);
+    }
+}
+
+/// A record every second, numbered from 1, until the shard closes.
+async fn read(world: Arc<World>, directory: Arc<Directory>, lane: Arc<Lane>) {
+    let Some(reading) = lane.begin_reading() else { return };
+    let last =
+        reading.from.checkpoint.position().map_or(0, |at| at.sequence_number().as_str().parse().unwrap());
+    let records = async {
+        for number in (last + 1..).take_while(|_| !world.listing().is_closed(lane.key().shard_id())) {
+            lane.push(&reading, vec![record_at(number)], lane.charge(1).await, 1);
+            sleep(SECOND).await;
+        }
+        directory.refresh().await;
+        lane.reach_end(&reading);
+    };
+    reading.over.run_until_cancelled(records).await;
+}
+
+async fn handle(world: Arc<World>, id: WorkerId, flow: Arc<Flow>) {
+    loop {
+        let batch = poll_fn(|cx| flow.poll_batch(cx)).await;
+        world.deliver(&id, &batch);
+        batch.ack();
+    }
+}

@@ -1,0 +1,197 @@
+//! The stream, an unreliable store, and the checks on everything that workers do to them.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+
+use crate::{
+    flow::Batch,
+    model::{Listing, ShardId, ShardKey, WorkerId},
+    store::{Lease, LeaseStore, Memory, Scope, ScopedStream, StoreError, Write, async_trait},
+    testing::History,
+};
+
+pub(super) const STREAM: &str = "stream";
+
+pub(super) struct World {
+    pub(super) scope: Scope,
+    table: Memory,
+    state: Mutex<State>,
+}
+
+struct State {
+    history: History,
+    listing: Arc<Listing>,
+    rng: fastrand::Rng,
+    fault_rate: f64,
+    furthest: HashMap<ShardId, u64>,
+    finished: Vec<ShardId>,
+    takes: usize,
+    deliveries: usize,
+    repeats: usize,
+    violations: Vec<String>,
+}
+
+impl World {
+    pub(super) fn new(seed: u64, shards: usize) -> Arc<Self> {
+        let history = History::new(shards);
+        Arc::new(Self {
+            scope: Scope::new("app", [ScopedStream::new(STREAM, "0", std::time::UNIX_EPOCH)]),
+            table: Memory::new(),
+            state: Mutex::new(State {
+                listing: history.listing().into(),
+                history,
+                rng: fastrand::Rng::with_seed(seed),
+                fault_rate: 0.0,
+                furthest: HashMap::new(),
+                finished: Vec::new(),
+                takes: 0,
+                deliveries: 0,
+                repeats: 0,
+                violations: Vec::new(),
+            }),
+        })
+    }
+
+    pub(super) fn random(&self) -> u64 {
+        self.state.lock().rng.u64(..)
+    }
+
+    pub(super) fn set_fault_rate(&self, rate: f64) {
+        self.state.lock().fault_rate = rate;
+    }
+
+    pub(super) fn listing(&self) -> Arc<Listing> {
+        self.state.lock().listing.clone()
+    }
+
+    /// `change` is given the number of open shards.
+    pub(super) fn reshard(&self, change: impl FnOnce(&mut History, usize)) {
+        let mut state = self.state.lock();
+        let open = state.history.open().len();
+        change(&mut state.history, open);
+        state.listing = state.history.listing().into();
+    }
+
+    fn row(&self, shard: &ShardId) -> Option<Lease> {
+        self.table.get(&self.scope, &ShardKey::new(STREAM, shard.clone())).now_or_never().unwrap().unwrap()
+    }
+
+    /// `None` for a shard that has no owner, or is changing hands.
+    pub(super) fn owners_of_open_shards(&self) -> Vec<Option<WorkerId>> {
+        let open = self.state.lock().history.open();
+        open.iter().map(|id| self.row(id).filter(|row| row.requested_by.is_none())?.owner).collect()
+    }
+
+    /// Leases taken, and records delivered.
+    pub(super) fn totals(&self) -> (usize, usize) {
+        let state = self.state.lock();
+        (state.takes, state.deliveries)
+    }
+
+    pub(super) fn repeats(&self) -> usize {
+        self.state.lock().repeats
+    }
+
+    pub(super) fn violations(&self) -> Vec<String> {
+        self.state.lock().violations.clone()
+    }
+
+    pub(super) fn violation(&self, what: String) {
+        self.state.lock().violations.push(what);
+    }
+
+    pub(super) fn assert_closed_shards_are_finished(&self) {
+        let mut state = self.state.lock();
+        state.finished.sort();
+        assert_eq!(state.finished, state.history.closed(), "each closed shard must be finished once");
+    }
+
+    pub(super) fn deliver(&self, worker: &WorkerId, batch: &Batch) {
+        let shard = batch.shard().shard_id();
+        let row = self.row(shard).filter(|row| row.owner.as_ref() == Some(worker));
+        let mut state = self.state.lock();
+        let State { furthest, finished, violations, deliveries, repeats, .. } = &mut *state;
+        match row.filter(|row| row.fencing_token == batch.shard().fencing_token()) {
+            None => violations.push(format!("{worker} delivered {shard} without its lease")),
+            Some(row) if !row.parents.iter().all(|id| finished.contains(id)) => {
+                violations.push(format!("{shard} came before a parent"))
+            }
+            Some(_) => {}
+        }
+        let furthest = furthest.entry(shard.clone()).or_default();
+        for number in batch.into_iter().map(|record| record.sequence_number().parse::<u64>().unwrap()) {
+            violations.extend((number > *furthest + 1).then(|| format!("{shard} skipped a record")));
+            *deliveries += 1;
+            *repeats += usize::from(number <= *furthest);
+            *furthest = number.max(*furthest);
+        }
+    }
+
+    fn audit_update(&self, before: &Lease, after: &Lease) {
+        let mut state = self.state.lock();
+        state.takes += usize::from(before.fencing_token != after.fencing_token);
+        state.finished.extend(after.is_finished().then(|| after.key.shard_id().clone()));
+        let rank = |lease: &Lease| (lease.is_finished(), lease.checkpoint.position().cloned());
+        if rank(after) < rank(before) {
+            state.violations.push(format!("the checkpoint of {} moved back", after.key));
+        }
+    }
+
+    /// The request or its reply may be lost.
+    async fn over_network<T>(
+        &self,
+        call: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let leg = || {
+            let mut state = self.state.lock();
+            let (latency, is_lost) =
+                (Duration::from_millis(state.rng.u64(1..10)), state.rng.f64() < state.fault_rate);
+            tokio::time::sleep(latency)
+                .map(move |()| if is_lost { Err(StoreError::transient("lost")) } else { Ok(()) })
+        };
+        leg().await?;
+        let outcome = call.await;
+        leg().await.and(outcome)
+    }
+}
+
+impl std::fmt::Debug for World {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("World")
+    }
+}
+
+#[async_trait]
+impl LeaseStore for World {
+    async fn prepare(&self, _: &Scope) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    async fn list(&self, scope: &Scope) -> Result<Vec<Lease>, StoreError> {
+        self.over_network(self.table.list(scope)).await
+    }
+
+    async fn get(&self, scope: &Scope, key: &ShardKey) -> Result<Option<Lease>, StoreError> {
+        self.over_network(self.table.get(scope, key)).await
+    }
+
+    async fn create(&self, scope: &Scope, lease: &Lease) -> Result<Write, StoreError> {
+        self.over_network(self.table.create(scope, lease)).await
+    }
+
+    async fn update(&self, scope: &Scope, lease: &Lease, expected: u64) -> Result<Write, StoreError> {
+        let audited = async {
+            if let Some(before) = self.row(lease.key.shard_id()).filter(|row| row.counter == expected) {
+                self.audit_update(&before, lease);
+            }
+            self.table.update(scope, lease, expected).await
+        };
+        self.over_network(audited).await
+    }
+
+    async fn delete(&self, scope: &Scope, key: &ShardKey, expected: u64) -> Result<Write, StoreError> {
+        self.over_network(self.table.delete(scope, key, expected)).await
+    }
+}

@@ -1,0 +1,15 @@
+//! The library against the simulator, over TLS and HTTP/2.
+
+mod aggregates;
+mod backpressure;
+mod checkpoints;
+mod faults;
+mod fleet;
+mod handlers;
+mod observe;
+mod positions;
+mod resharding;
+mod shutdown;
+mod simulator;
+mod startup;
+mod stores;

@@ -1,0 +1,51 @@
+//! A client for the consumer's routes, and a server for its HTTP sink.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    http::HeaderMap,
+    response::{IntoResponse, Response},
+};
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+pub fn client() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().build().unwrap()
+}
+
+pub async fn get(url: impl AsRef<str>) -> (u16, String) {
+    let response = client().get(url.as_ref()).send().await.unwrap();
+    (response.status().as_u16(), response.text().await.unwrap())
+}
+
+pub struct Server {
+    pub url: String,
+    _task: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+impl Server {
+    pub async fn serve(router: Router) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        Self { url, _task: AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, router).into_future())) }
+    }
+
+    /// `answer` gets each request's headers and body, and returns `None` to leave it hanging.
+    pub async fn answering(
+        answer: impl Fn(&HeaderMap, &str) -> Option<Response> + Send + Sync + 'static,
+    ) -> Self {
+        let answer = Arc::new(answer);
+        Self::serve(Router::new().fallback(async move |headers: HeaderMap, body: String| {
+            match answer(&headers, &body) {
+                Some(response) => response,
+                None => std::future::pending().await,
+            }
+        }))
+        .await
+    }
+}
+
+pub fn status(code: u16) -> Option<Response> {
+    Some(axum::http::StatusCode::from_u16(code).unwrap().into_response())
+}

@@ -1,0 +1,97 @@
+//! A store that fails on cue. It is also proof that a store can be written outside the crate.
+
+use std::{future::pending, sync::Arc, time::UNIX_EPOCH};
+
+use futures::FutureExt;
+use kinesis_fanout::{
+    ConsumerBuilder, ShardKey,
+    store::{Lease, LeaseStore, Memory, Scope, ScopedStream, StoreError, Write, async_trait},
+};
+use parking_lot::Mutex;
+
+use super::{Kinesis, STREAM, millis};
+
+pub const APP: &str = "billing";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Condition {
+    #[default]
+    Well,
+    Down,
+    Hanging,
+    /// Takes this many more writes, and is then down.
+    Dying(usize),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TestStore {
+    table: Memory,
+    condition: Arc<Mutex<Condition>>,
+}
+
+pub fn scope() -> Scope {
+    Scope::new(APP, [ScopedStream::new(STREAM, "000000000000", UNIX_EPOCH)])
+}
+
+impl TestStore {
+    /// A worker that checkpoints here twice a second.
+    pub fn worker(&self, kinesis: &Kinesis, id: &str) -> ConsumerBuilder {
+        kinesis.consumer().app(APP).checkpoints(self.clone()).worker_id(id).lease_duration(millis(1500))
+    }
+
+    /// The same table over a connection that fails separately.
+    pub fn connect(&self) -> Self {
+        Self { table: self.table.clone(), condition: Arc::default() }
+    }
+
+    pub fn set(&self, condition: Condition) {
+        *self.condition.lock() = condition;
+    }
+
+    pub fn condition(&self) -> Condition {
+        *self.condition.lock()
+    }
+
+    pub fn leases(&self) -> Vec<Lease> {
+        self.table.list(&scope()).now_or_never().unwrap().unwrap()
+    }
+
+    async fn admit(&self, is_write: bool) -> Result<&Memory, StoreError> {
+        match self.condition() {
+            Condition::Down | Condition::Dying(0) => {
+                return Err(StoreError::transient("the test store is down"));
+            }
+            Condition::Hanging => pending().await,
+            Condition::Dying(left) => self.set(Condition::Dying(left - usize::from(is_write))),
+            Condition::Well => {}
+        }
+        Ok(&self.table)
+    }
+}
+
+#[async_trait]
+impl LeaseStore for TestStore {
+    async fn prepare(&self, scope: &Scope) -> Result<(), StoreError> {
+        self.admit(false).await?.prepare(scope).await
+    }
+
+    async fn list(&self, scope: &Scope) -> Result<Vec<Lease>, StoreError> {
+        self.admit(false).await?.list(scope).await
+    }
+
+    async fn get(&self, scope: &Scope, key: &ShardKey) -> Result<Option<Lease>, StoreError> {
+        self.admit(false).await?.get(scope, key).await
+    }
+
+    async fn create(&self, scope: &Scope, lease: &Lease) -> Result<Write, StoreError> {
+        self.admit(true).await?.create(scope, lease).await
+    }
+
+    async fn update(&self, scope: &Scope, lease: &Lease, expected: u64) -> Result<Write, StoreError> {
+        self.admit(true).await?.update(scope, lease, expected).await
+    }
+
+    async fn delete(&self, scope: &Scope, key: &ShardKey, expected: u64) -> Result<Write, StoreError> {
+        self.admit(true).await?.delete(scope, key, expected).await
+    }
+}
