@@ -50,6 +50,10 @@ const WORKER_GAUGES: Table<Snapshot, f64> = &[
     (metric!("store_failing", "1 while the lease store fails."), |s| s.store_error.is_some().into()),
     (metric!("memory_limit_bytes", "The byte budget."), |s| s.memory.limit_bytes as f64),
     (metric!("memory_free_bytes", "What is left of the byte budget."), |s| s.memory.free_bytes as f64),
+    (metric!("runtime_tasks", "Tasks alive in the Tokio runtime."), |_| {
+        tokio::runtime::Handle::try_current()
+            .map_or(0.0, |runtime| runtime.metrics().num_alive_tasks() as f64)
+    }),
     (metric!("shards_held", "Shards that this worker reads."), |s| {
         s.shards.iter().filter(|shard| shard.reading.is_some()).count() as f64
     }),

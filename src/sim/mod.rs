@@ -210,6 +210,11 @@ impl Simulator {
         self.service.state.lock().refusals.get(&exception).copied().unwrap_or(0)
     }
 
+    /// How many subscriptions have run for their whole lifetime.
+    pub fn expired_subscriptions(&self) -> usize {
+        self.service.state.lock().expired_subscriptions
+    }
+
     /// How many connections are open.
     pub fn connections(&self) -> usize {
         self.service.connections.len()

@@ -46,6 +46,7 @@ pub(super) struct State {
     pub(super) injections: Vec<Injection>,
     pub(super) calls: HashMap<Operation, usize>,
     pub(super) refusals: HashMap<Exception, usize>,
+    pub(super) expired_subscriptions: usize,
     /// By operation, and the stream or shard that its limit applies to.
     recent_calls: HashMap<(Operation, String), VecDeque<Instant>>,
     last_creation: i64,

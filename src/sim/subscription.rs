@@ -81,6 +81,7 @@ impl Subscription {
         let Some(from) = self.next else { return Ok(None) };
         self.wait_for_turn(from).await?;
         if Instant::now() >= self.expires {
+            self.service.state.lock().expired_subscriptions += 1;
             return Ok(None);
         }
         let (event, rules) = (self.encode(from)?, &self.service.rules);

@@ -55,7 +55,10 @@ pub(crate) fn tls_config(extra_roots: &[String]) -> Result<ClientConfig, BoxErro
     });
     let mut roots = SYSTEM_ROOTS.clone();
     for pem in extra_roots {
-        roots.add(CertificateDer::from_pem_slice(pem.as_bytes())?)?;
+        let bundle = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>()?;
+        if roots.add_parsable_certificates(bundle).0 == 0 {
+            return Err("it holds no certificate".into());
+        }
     }
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     Ok(ClientConfig::builder_with_provider(provider)

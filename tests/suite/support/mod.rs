@@ -1,7 +1,9 @@
 pub mod audit;
 pub mod fleet;
 pub mod http;
+pub mod kills;
 pub mod kpl;
+pub mod objects;
 pub mod process;
 pub mod store;
 

@@ -25,10 +25,9 @@ impl Checkpoints {
             ("dynamodb", table) if !table.is_empty() => {
                 Ok(Self::DynamoDb(table.trim_end_matches('/').into()))
             }
-            ("postgres" | "postgresql", rest) => {
-                let store = Postgres::new(&format!("postgres://{rest}"));
-                store.map(Self::Postgres).map_err(|error| Usage::error(format!("--checkpoints: {error}")))
-            }
+            ("postgres" | "postgresql", rest) => postgres(rest)
+                .map(Self::Postgres)
+                .map_err(|error| Usage::error(format!("--checkpoints: {error:#}"))),
             _ => Err(Usage::error(
                 "--checkpoints takes sqlite://PATH, dynamodb://TABLE or postgres://USER@HOST/DATABASE",
             )),
@@ -52,4 +51,22 @@ impl Checkpoints {
             Self::Postgres(store) => Arc::new(store.clone()),
         }
     }
+}
+
+/// The driver lacks libpq's `sslrootcert` and `verify-*` modes, which hosted databases' URLs have.
+fn postgres(after_scheme: &str) -> anyhow::Result<Postgres> {
+    let (place, query) = after_scheme.rsplit_once('?').unwrap_or((after_scheme, ""));
+    let (roots, others): (Vec<_>, Vec<_>) =
+        query.split('&').partition(|pair| pair.starts_with("sslrootcert="));
+    let strict = |pair| {
+        if ["sslmode=verify-full", "sslmode=verify-ca"].contains(&pair) { "sslmode=require" } else { pair }
+    };
+    let query = others.into_iter().map(strict).collect::<Vec<_>>().join("&");
+    let store = Postgres::new(&format!("postgres://{place}?{query}"))?;
+    let Some((_, path)) = roots.last().and_then(|pair| url::form_urlencoded::parse(pair.as_bytes()).next())
+    else {
+        return Ok(store);
+    };
+    let pem = std::fs::read_to_string(&*path).with_context(|| format!("cannot read sslrootcert {path}"))?;
+    Ok(store.trust_certificate(&pem)?)
 }

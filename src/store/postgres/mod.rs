@@ -1,3 +1,5 @@
+mod tls;
+
 use std::{fmt, sync::Arc};
 
 use parking_lot::Mutex;
@@ -14,7 +16,7 @@ use super::{
     Lease, LeaseStore, Scope, StoreError, Write, async_trait,
     sql::{self, Columns, Parameter},
 };
-use crate::{error::describe, kinesis::tls_config, model::ShardKey};
+use crate::{error::describe, model::ShardKey};
 
 const CONNECTIONS: usize = 4;
 /// One implicit transaction, so a worker that freezes while it starts holds no lock.
@@ -22,8 +24,9 @@ const LOCK_SCHEMA: &str = "SELECT pg_advisory_xact_lock(7738151096)";
 
 /// Leases in PostgreSQL, in the first schema of the search path. Tables are created if need be.
 ///
-/// With TLS the server's certificate is always verified, against the system's roots or
-/// `SSL_CERT_FILE`. The password never appears in a log, an error or `Debug`.
+/// `sslmode=require` verifies the server's certificate and name, like libpq's `verify-full`. The
+/// default, `prefer`, encrypts if it can and verifies nothing. The password never appears in a log,
+/// an error or `Debug`.
 #[derive(Clone)]
 pub struct Postgres(Arc<Shared>);
 
@@ -52,15 +55,24 @@ impl Postgres {
         let config = url.parse().map_err(|_| {
             StoreError::permanent(
                 "the PostgreSQL URL is not valid. Write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special \
-                 characters percent-encoded; sslmode is disable, prefer or require, and always verifies",
+                 characters percent-encoded; sslmode is disable, prefer or require",
             )
         })?;
-        Ok(Self(Arc::new(Shared {
-            config,
-            tls: MakeRustlsConnect::new(tls_config(&[]).map_err(StoreError::permanent)?),
-            idle: Mutex::default(),
-            slots: Semaphore::new(CONNECTIONS),
-        })))
+        Self::with_roots(config, &[])
+    }
+
+    /// Trusts the certificates in `pem` too, besides the system's roots.
+    ///
+    /// # Errors
+    ///
+    /// If the text holds no certificate.
+    pub fn trust_certificate(self, pem: &str) -> Result<Self, StoreError> {
+        Self::with_roots(self.0.config.clone(), &[pem.into()])
+    }
+
+    fn with_roots(config: Config, extra_roots: &[String]) -> Result<Self, StoreError> {
+        let tls = tls::connector(config.get_ssl_mode(), extra_roots)?;
+        Ok(Self(Arc::new(Shared { config, tls, idle: Mutex::default(), slots: Semaphore::new(CONNECTIONS) })))
     }
 
     async fn with_client<T>(
@@ -112,7 +124,7 @@ fn explain(error: tokio_postgres::Error) -> StoreError {
     let misconfigured = ["invalid configuration", "certificate", "does not support TLS"];
     if refused || (error.code().is_none() && misconfigured.iter().any(|sign| message.contains(sign))) {
         return StoreError::permanent(format!(
-            "{message}. Check the URL, the user's privileges, and for TLS the server's certificate (SSL_CERT_FILE)"
+            "{message}. Check the URL, the user's privileges, and for TLS the server's certificate"
         ));
     }
     StoreError::transient(message)

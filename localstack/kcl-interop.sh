@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Passes applications back and forth between the real KCL and kinesis-fanout on one lease table in
+# LocalStack, and checks that each turn reads exactly the records that are new. Needs a JDK and pip.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source localstack/services.sh
+
+cargo build --quiet
+program=${CARGO_TARGET_DIR:-target}/debug/kinesis-fanout
+start_localstack
+export AWS_ENDPOINT_URL=$TEST_ENDPOINT KINESIS_FANOUT_LOG_LEVEL=warn
+kcl() { localstack/kcl/run.sh "$TEST_ENDPOINT" "$TEST_ENDPOINT" "$@"; }
+
+# A multi-stream KCL application must be given the epochs that the table's keys have.
+adopt_epochs() {
+    local stream epoch
+    while IFS=: read -r _ stream epoch; do export "EPOCH_$stream=$epoch"; done < <(
+        curl -s --noproxy '*' "$TEST_ENDPOINT" -d "{\"TableName\":\"$1\"}" -H 'X-Amz-Target: DynamoDB_20120810.Scan' \
+            -H 'Content-Type: application/x-amz-json-1.0' \
+            -H 'Authorization: AWS4-HMAC-SHA256 Credential=test/20200101/us-east-1/dynamodb/aws4_request, SignedHeaders=host, Signature=0' |
+            grep -oE '0{12}:[a-z]+:[0-9]+'
+    )
+}
+
+# take_turns APP STREAM[,STREAM] READER...
+take_turns() {
+    local app=$1 streams=$2 turn=0 reader stream
+    shift 2
+    # KCL 3 adds an index to a table that lacks it, which LocalStack on the host cannot do.
+    JAVA_OPTS=-DtableOnly=true kcl "$streams" "$app" 0
+    for reader; do
+        turn=$((turn + 1))
+        : >"$scratch/$app.put"
+        for stream in ${streams//,/ }; do
+            seq -f "$stream-$turn-%g" 200 | tee -a "$scratch/$app.put" | "$program" put "$stream" --create --shards 2
+        done
+        adopt_epochs "$app"
+        if [[ $reader == kcl ]]; then
+            JAVA_OPTS=-Dprint=true kcl "$streams" "$app" "$(wc -l <"$scratch/$app.put")"
+        else
+            "$program" consume "$streams" --app "$app" --checkpoints "dynamodb://$app" \
+                --from trim-horizon --until-caught-up --format raw
+        fi | sort | diff - <(sort "$scratch/$app.put")
+        echo "$app, turn $turn: $reader read the $(wc -l <"$scratch/$app.put") new records, each once"
+    done
+}
+
+take_turns single-from-kcl a kcl fanout kcl
+take_turns single-from-fanout b fanout kcl fanout
+take_turns multi-from-kcl c,d kcl fanout kcl
+take_turns multi-from-fanout e,f fanout kcl fanout

@@ -1,0 +1,62 @@
+use std::{fs, io::Write};
+
+use flate2::{Compression, write::GzEncoder};
+use serde_json::{Value, json};
+
+use crate::support::{audit::*, process::Sandbox, *};
+
+const ALL: &str = "consume orders --app app --from trim-horizon --until-caught-up";
+
+fn gzip(data: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(data).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[tokio::test]
+async fn a_record_that_does_not_unpack_or_is_too_large_stops_it_or_becomes_a_dead_letter() {
+    let zstd: fn(&[u8]) -> Vec<u8> = |data| zstd::encode_all(data, 3).unwrap();
+    for (codec, pack) in [("gzip", gzip as fn(&[u8]) -> _), ("zstd", zstd)] {
+        let kinesis = Kinesis::new(1).await;
+        let cut_short = pack(b"<7>")[..8].to_vec();
+        for record in
+            [pack(b"<0>"), b"plain".into(), pack(&[b'x'; 1001]), cut_short, Vec::new(), pack(b"<1>")]
+        {
+            kinesis.sim.put(STREAM, "key", record).unwrap();
+        }
+        let (sandbox, line) =
+            (Sandbox::new(&kinesis), format!("{ALL} --decompress {codec} --max-unpacked 1kb"));
+        assert_mentions(
+            sandbox.run(&line).await.failure(1),
+            &["shardId-000000000000", codec, "--dead-letter"],
+        );
+        assert_exactly_once(
+            &find(sandbox.run(&format!("{line} --dead-letter dead.jsonl")).await.success()),
+            2,
+        );
+        let letters = fs::read_to_string(sandbox.path("dead.jsonl")).unwrap();
+        assert_eq!(letters.lines().count(), 4, "{letters}");
+        assert_mentions(letters, &[r#""data":"plain","error":"it is not valid"#, "--max-unpacked"]);
+    }
+}
+
+#[tokio::test]
+async fn cloudwatch_logs_become_one_line_for_each_event() {
+    let kinesis = Kinesis::new(1).await;
+    for kind in ["CONTROL_MESSAGE", "DATA_MESSAGE", "SOMETHING_ELSE"] {
+        let events = json!([{"id": "1", "timestamp": 10, "message": "a \"b\""}, {"id": "2", "timestamp": 20, "message": "c\n"}]);
+        let delivery = json!({"messageType": kind, "owner": "1", "logGroup": "/app", "logStream": "i-1", "logEvents": events});
+        kinesis.sim.put(STREAM, "key", gzip(delivery.to_string().as_bytes())).unwrap();
+    }
+    let sandbox = Sandbox::new(&kinesis);
+    let stdout =
+        sandbox.run(&format!("{ALL} --format cloudwatch_logs --dead-letter dead.jsonl")).await.success();
+    let lines = stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let events: Vec<_> =
+        lines.map(|line| json!([line["log_group"], line["timestamp"], line["message"]])).collect();
+    assert_eq!(events, [json!(["/app", 10, "a \"b\""]), json!(["/app", 20, "c\n"])]);
+    assert_mentions(
+        fs::read_to_string(sandbox.path("dead.jsonl")).unwrap(),
+        &["not a CloudWatch Logs delivery"],
+    );
+}

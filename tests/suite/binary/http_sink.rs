@@ -1,0 +1,93 @@
+use std::{sync::Arc, time::Instant};
+
+use axum::{http::StatusCode, response::IntoResponse};
+use parking_lot::Mutex;
+
+use crate::support::{
+    audit::*,
+    http::{Server, status},
+    kills::kill_under_load,
+    process::Sandbox,
+    *,
+};
+
+const ALL: &str = "consume orders --app app --from trim-horizon --until-caught-up";
+
+/// Keeps the records of each request that `verdict` answers with 200.
+async fn receiver(verdict: impl Fn(&[u64]) -> u16 + Send + Sync + 'static) -> (Server, Arc<Mutex<Vec<u64>>>) {
+    let accepted = Arc::new(Mutex::new(Vec::new()));
+    let log = accepted.clone();
+    let server = Server::answering(move |_, body| {
+        let code = verdict(&find(body));
+        log.lock().extend(find(body).into_iter().filter(|_| code == 200));
+        status(code)
+    });
+    (server.await, accepted)
+}
+
+#[tokio::test]
+async fn what_may_pass_is_retried_with_the_users_headers_and_no_secret_is_logged() {
+    let kinesis = Kinesis::new(1).await;
+    kinesis.put(0..10);
+    let requests = Arc::new(Mutex::new(Vec::new()));
+    let log = requests.clone();
+    let server = Server::answering(move |headers, body| {
+        assert!(
+            headers["authorization"] == "Bearer hunter2" && headers["content-type"] == "application/x-ndjson"
+        );
+        log.lock().push((Instant::now(), find(body)));
+        match log.lock().len() {
+            1 => Some((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response()),
+            2 => status(503),
+            3 => status(408),
+            4 => None,
+            _ => status(204),
+        }
+    });
+    let (server, sandbox) =
+        (server.await, Sandbox::new(&kinesis).with("KINESIS_FANOUT_HEADER", "Authorization: Bearer hunter2"));
+    let stderr = sandbox
+        .run(&format!("{ALL} --sink {}/in?token=hunter2 --http-timeout 1s", server.url))
+        .await
+        .failure(0);
+    assert_mentions(&stderr, &["429", "503", "408", "timed out"]);
+    assert!(!stderr.contains("hunter2"));
+    let requests = requests.lock();
+    assert!(requests.len() == 5 && requests[1].0 - requests[0].0 >= millis(1000));
+    assert_exactly_once(&requests[4].1, 10);
+}
+
+#[tokio::test]
+async fn a_refusal_stops_it_or_is_narrowed_to_dead_letters() {
+    let kinesis = Kinesis::new(1).await;
+    kinesis.put(0..50);
+    let (server, accepted) =
+        receiver(|numbers| if numbers.contains(&7) || numbers.contains(&31) { 422 } else { 200 }).await;
+    let (sandbox, line) = (Sandbox::new(&kinesis), format!("{ALL} --sink {}", server.url));
+    assert_mentions(sandbox.run(&line).await.failure(1), &["shardId-000000000000", "422"]);
+    sandbox.run(&format!("{line} --dead-letter dead.jsonl")).await.success();
+    assert_eq!(*accepted.lock(), Vec::from_iter((0..50).filter(|number| ![7, 31].contains(number))));
+    assert_eq!(find(std::fs::read(sandbox.path("dead.jsonl")).unwrap()), [7, 31]);
+}
+
+#[tokio::test]
+async fn a_refused_connection_is_a_visible_retry_and_loses_nothing() {
+    let (kinesis, (server, accepted)) = (Kinesis::new(1).await, receiver(|_| 200).await);
+    kinesis.put(0..10);
+    let (sandbox, not_listening) = (Sandbox::new(&kinesis), tokio::net::TcpSocket::new_v4().unwrap());
+    not_listening.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let worker = sandbox.spawn(&format!("{ALL} --sink http://{}", not_listening.local_addr().unwrap()));
+    worker.until_says("Connection refused").await;
+    worker.terminate().await;
+    sandbox.run(&format!("{ALL} --sink {}", server.url)).await.success();
+    assert_exactly_once(&accepted.lock(), 10);
+}
+
+#[tokio::test]
+async fn kills_and_a_flaky_destination_lose_nothing() {
+    let (kinesis, rng) = (Kinesis::new(2).await, Mutex::new(fastrand::Rng::with_seed(4)));
+    let (server, accepted) = receiver(move |_| if rng.lock().u8(..10) == 0 { 500 } else { 200 }).await;
+    let written =
+        kill_under_load(&kinesis, &Sandbox::new(&kinesis), 12, &format!("--sink {}", server.url)).await;
+    assert_at_least_once(&accepted.lock(), written);
+}

@@ -1,0 +1,65 @@
+use crate::support::{process::Sandbox, *};
+
+#[tokio::test]
+async fn a_bad_option_exits_with_2_and_is_named() {
+    let kinesis = Kinesis::new(1).await;
+    let sandbox = Sandbox::new(&kinesis);
+    for (options, complaint) in [
+        ("--from yesterday", "trim-horizon"),
+        ("--from 2999-01-01T00:00:00Z", "future"),
+        ("--max-memory lots", "64MiB"),
+        ("--prefetch 0", "--prefetch"),
+        ("--format xml", "json"),
+        ("--sink ftp://host", "--sink"),
+        ("--sink file://out --format raw", "JSON lines"),
+        ("--compress gzip", "--decompress"),
+        ("--checkpoints sqlite://leases.db", "--app"),
+        ("--app a/b", "application name"),
+        ("--endpoint-url localhost:4566", "http://"),
+        ("--app app --checkpoints mysql://user:hunter2@127.0.0.1/db", "--checkpoints"),
+        ("--app app --checkpoints postgres://user:hunter2@127.0.0.1:port/db", "PostgreSQL URL"),
+        ("--sink http://127.0.0.1:1 --header hunter2", "Name: value"),
+    ] {
+        let stderr = sandbox.run(&format!("consume orders {options}")).await.failure(2);
+        assert_mentions(&stderr, &[complaint]);
+        assert!(!stderr.contains("hunter2"), "{stderr}");
+    }
+}
+
+#[tokio::test]
+async fn what_needs_a_person_exits_with_1_and_one_line() {
+    let kinesis = Kinesis::new(1).await;
+    for (unset, line, words) in [
+        ("NOTHING", "consume missing", ["stream missing", "does not exist"]),
+        ("AWS_REGION", "consume orders", ["region", "--region"]),
+        ("AWS_ACCESS", "consume orders", ["credentials", "AWS_ACCESS_KEY_ID"]),
+        ("NOTHING", "consume orders --sink file:///dev/null/out", ["folder", "/dev/null/out"]),
+        (
+            "NOTHING",
+            "consume orders --app app --checkpoints sqlite:///dev/null/db",
+            ["SQLite", "/dev/null/db"],
+        ),
+        ("NOTHING", "status orders --app app", ["no checkpoints", "--checkpoints"]),
+    ] {
+        let stderr = Sandbox::new(&kinesis).without(unset).run(line).await.failure(1);
+        assert_mentions(&stderr, &words);
+        assert_eq!(stderr.lines().count(), 1, "{stderr}");
+    }
+}
+
+#[tokio::test]
+async fn every_option_has_a_variable_and_is_in_the_manual_and_no_secret_is_shown() {
+    let sandbox = Sandbox::at("http://127.0.0.1:1")
+        .with("KINESIS_FANOUT_CHECKPOINTS", "postgres://u:hunter2@127.0.0.1/db");
+    let manual = include_str!("../../../docs/command-line.md");
+    for command in ["consume", "demo", "simulate", "put", "status", "reset", "doctor"] {
+        let help = sandbox.run(&format!("{command} --help")).await.success();
+        assert!(!help.contains("hunter2"));
+        let options = help.lines().filter_map(|line| line.strip_prefix("      --")?.split(' ').next());
+        for option in options.filter(|option| !option.is_empty()) {
+            assert_mentions(&help, &[&format!("KINESIS_FANOUT_{}", option.to_uppercase().replace('-', "_"))]);
+            assert_mentions(manual, &[&format!("--{option}")]);
+        }
+    }
+    assert_mentions(sandbox.run("completions bash").await.success(), &["--until-caught-up"]);
+}

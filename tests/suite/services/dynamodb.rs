@@ -1,0 +1,114 @@
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use aws_sdk_dynamodb::{
+    Client,
+    types::AttributeValue::{self, N, S},
+};
+use axum::{Router, body::Bytes, http::HeaderMap};
+use kinesis_fanout::store::{Checkpoint, DynamoDb, LeaseStore, conformance};
+use parking_lot::Mutex;
+
+use super::{localstack, localstack_config, unique_name};
+use crate::support::{audit::*, http::Server, process::Sandbox, store::APP, *};
+
+#[tokio::test]
+#[ignore = "needs LocalStack"]
+async fn it_conforms() {
+    conformance::check(&DynamoDb::new(&localstack_config().await, unique_name())).await;
+}
+
+#[tokio::test]
+#[ignore = "needs LocalStack"]
+async fn a_fleet_survives_joins_and_exits() {
+    let url = format!("dynamodb://{}", unique_name());
+    fleet::survives_joins_and_exits(&url, |sandbox| sandbox.with("AWS_ENDPOINT_URL_DYNAMODB", &localstack()))
+        .await;
+}
+
+fn item(attributes: &[(&str, AttributeValue)]) -> HashMap<String, AttributeValue> {
+    attributes.iter().map(|(name, value)| (name.to_string(), value.clone())).collect()
+}
+
+#[tokio::test]
+#[ignore = "needs LocalStack"]
+async fn kcls_rows_are_taken_over_and_what_is_not_ours_stays() {
+    let (kinesis, aws, table) = (Kinesis::new(1).await, localstack_config().await, unique_name());
+    let (client, store) = (Client::new(&aws), DynamoDb::new(&aws, &table));
+    store.prepare(&store::scope()).await.unwrap();
+    let leader = item(&[("leaseKey", S("Leader".into())), ("entityType", S("LEADER".into()))]);
+    let lease = item(&[
+        ("leaseKey", S("shardId-000000000000".into())),
+        ("leaseCounter", N("40".into())),
+        ("leaseOwner", S("next-kcl".into())),
+        ("checkpointOwner", S("old-kcl".into())),
+        ("checkpoint", S("TRIM_HORIZON".into())),
+        ("checkpointSubSequenceNumber", N("0".into())),
+        ("throughputKBps", N("1.5".into())),
+    ]);
+    for row in [&leader, &lease] {
+        client.put_item().table_name(&table).set_item(Some(row.clone())).send().await.unwrap();
+    }
+    kinesis.put(0..10);
+    let builder = kinesis.consumer().app(APP).checkpoints(store).lease_duration(millis(1500));
+    assert_exactly_once(&catch_up(builder).await.unwrap(), 10);
+
+    let rows = client.scan().table_name(&table).send().await.unwrap().items.unwrap();
+    assert!(rows.len() == 2 && rows.contains(&leader));
+    let row = rows.iter().find(|row| **row != leader).unwrap();
+    assert_eq!(row["throughputKBps"], lease["throughputKBps"]);
+    assert!(!row.contains_key("leaseOwner") && !row.contains_key("checkpointOwner"));
+    assert!(row["leaseCounter"].as_n().unwrap().parse::<u64>().unwrap() > 40);
+}
+
+#[tokio::test]
+#[ignore = "needs LocalStack"]
+async fn a_row_of_format_version_1_opens_whole_and_a_newer_one_is_refused() {
+    let (aws, table, scope) = (localstack_config().await, unique_name(), store::scope());
+    let (client, store) = (Client::new(&aws), DynamoDb::new(&aws, &table));
+    store.prepare(&scope).await.unwrap();
+    let row = |version: &str| {
+        client.put_item().table_name(&table).set_item(Some(item(&[
+            ("leaseKey", S("shardId-000000000000".into())),
+            ("leaseCounter", N("42".into())),
+            ("checkpoint", S("LATEST".into())),
+            ("fanoutVersion", N(version.into())),
+            ("fanoutFencingToken", N("7".into())),
+            ("fanoutCheckpoint", S("LATEST".into())),
+            ("fanoutStartMs", N("1500".into())),
+        ])))
+    };
+    row("1").send().await.unwrap();
+    let lease = store.list(&scope).await.unwrap().remove(0);
+    assert_eq!(
+        (lease.counter, lease.fencing_token, lease.checkpoint),
+        (42, 7, Checkpoint::Latest(Some(std::time::UNIX_EPOCH + millis(1500))))
+    );
+    row("2").send().await.unwrap();
+    assert_mentions(store.list(&scope).await.unwrap_err(), &["version 2"]);
+}
+
+#[tokio::test]
+#[ignore = "needs LocalStack"]
+async fn the_doctors_policy_covers_every_call_to_the_table() {
+    let called = Arc::new(Mutex::new(BTreeSet::new()));
+    let log = called.clone();
+    let relay = Server::serve(Router::new().fallback(async move |headers: HeaderMap, body: Bytes| {
+        log.lock()
+            .insert(headers["x-amz-target"].to_str().unwrap().replace("DynamoDB_20120810.", "dynamodb:"));
+        let reply = http::client().post(localstack()).headers(headers).body(body).send().await.unwrap();
+        (reply.status(), reply.bytes().await.unwrap())
+    }));
+    let (relay, kinesis) = (relay.await, Kinesis::new(1).await);
+    kinesis.sim.split(STREAM, &kinesis.shards[0]).unwrap();
+    let sandbox = Sandbox::new(&kinesis).with("AWS_ENDPOINT_URL_DYNAMODB", &relay.url);
+    let target = format!("orders --app app --checkpoints dynamodb://{}", unique_name());
+    let _workers = [0, 1].map(|_| sandbox.spawn(&format!("consume {target} --from trim-horizon")));
+    let policy = sandbox.run(&format!("doctor {target} --policy")).await.success();
+    let allowed: BTreeSet<_> =
+        policy.split('"').filter(|text| text.starts_with("dynamodb:")).map(String::from).collect();
+    until("every allowed call has been made", || called.lock().is_superset(&allowed)).await;
+    assert_eq!(*called.lock(), allowed);
+}
