@@ -62,13 +62,23 @@ impl Fault {
         let mut causes = std::iter::successors(error.source(), |&error| error.source());
         let class = if let Some(response) = error.raw_response() {
             let status = response.status().as_u16();
-            message = format!("the reply is not from Kinesis (HTTP {status})");
+            let is_kinesis =
+                response.headers().get("content-type").is_some_and(|kind| kind.contains("x-amz-json"));
+            message = format!(
+                "the reply is {} (HTTP {status})",
+                if is_kinesis { "damaged" } else { "not from Kinesis" }
+            );
             match status {
                 408 | 429 | 500.. => Class::Transient(Cause::Service),
+                _ if is_kinesis => Class::Transient(Cause::Corrupt),
                 _ => Class::BadEndpoint,
             }
-        } else if let Some(cause) = causes.clone().find(|cause| cause.is::<CredentialsError>()) {
-            message = describe(cause);
+        } else if let Some(cause) = causes.clone().find_map(|cause| cause.downcast_ref::<CredentialsError>())
+        {
+            message = match cause {
+                CredentialsError::CredentialsNotLoaded(_) => "no AWS credentials were found".into(),
+                _ => describe(cause).replace('\n', " "),
+            };
             Class::NoCredentials
         } else if causes.any(is_tls_refusal) || !is_network(error) {
             Class::BadEndpoint

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use futures::{StreamExt, stream};
@@ -30,6 +30,7 @@ use crate::{
 };
 
 const CONCURRENT_WRITES: usize = 32;
+const SHORTEST_ROUND: Duration = Duration::from_millis(25);
 
 /// A stream, and how to begin reading one of its shards.
 pub(crate) struct LeasedStream {
@@ -132,7 +133,7 @@ impl Coordinator {
                 }
                 Err(error) => return Err(error.into()),
             };
-            let earliest = began + (interval / 80).mul_f64(1.0 + self.rng.f64());
+            let earliest = began + SHORTEST_ROUND.mul_f64(1.0 + self.rng.f64());
             let pause = async {
                 tokio::select! {
                     () = sleep_until(next) => {}
@@ -258,8 +259,7 @@ impl Coordinator {
         let (lease, options) = (&row.lease, &self.worker.options);
         let is_us = |id: &WorkerId| *id == options.worker;
         let unchanged = scanned.saturating_duration_since(row.changed);
-        let nobody =
-            |free_for: std::time::Duration| Holder::Nobody { overdue: free_for > options.interval() * 5 / 4 };
+        let nobody = |free_for: Duration| Holder::Nobody { overdue: free_for > options.interval() * 5 / 4 };
         let held = self.held.lock().contains_key(&lease.key);
         match (&lease.owner, &lease.requested_by) {
             (_, Some(requester)) if held && !is_us(requester) => Holder::Promised(requester),

@@ -62,7 +62,8 @@ async fn decode_with_sdk(frame: &[u8]) -> SubscribeToShardEvent {
         .endpoint_url("http://127.0.0.1")
         .credentials_provider(Credentials::new("test", "test", None, None, "test"))
         .http_client(http_client_fn(move |_, _| connector.clone()));
-    let mut reply = Client::from_conf(config.build()).subscribe_to_shard().send().await.unwrap();
+    let request = Client::from_conf(config.build()).subscribe_to_shard().consumer_arn("arn");
+    let mut reply = request.send().await.unwrap();
     match reply.event_stream.recv().await.unwrap() {
         Some(SubscribeToShardEventStream::SubscribeToShardEvent(event)) => event,
         other => panic!("{other:?}"),

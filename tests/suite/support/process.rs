@@ -45,7 +45,9 @@ impl Sandbox {
             ("AWS_EC2_METADATA_DISABLED", "true"),
         ];
         Self {
-            program: env!("CARGO_BIN_EXE_kinesis-fanout").into(),
+            program: std::env::var_os("TEST_PROGRAM")
+                .unwrap_or(env!("CARGO_BIN_EXE_kinesis-fanout").into())
+                .into(),
             env: env.map(|(name, value)| (name, value.to_owned())).into(),
             home: TempDir::new().unwrap(),
             runs: AtomicUsize::new(0),

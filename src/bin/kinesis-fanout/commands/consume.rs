@@ -94,7 +94,7 @@ impl Consume {
             stopper.shutdown();
         });
         tokio::select! {
-            outcome = sink.run(consumer) => outcome,
+            outcome = sink.run(consumer) => outcome.map_err(|error| error.downcast().map_or_else(|other| other, Usage::if_config)),
             () = self.report(handle, &destination) => Ok(()),
         }
     }

@@ -1,0 +1,42 @@
+//! Every figure in `docs/performance.md`: `cargo bench --bench measure [-- SECTION...]`. Linux only.
+//!
+//! This process is the server. Each client is a process of its own, whose CPU time and memory are
+//! measured from outside.
+
+mod client;
+mod delay;
+mod peers;
+mod scale;
+mod server;
+mod speed;
+
+use futures::future::LocalBoxFuture;
+
+type Section = fn() -> LocalBoxFuture<'static, ()>;
+
+const SECTIONS: [(&str, Section); 7] = [
+    ("speed", || Box::pin(speed::compare())),
+    ("delay", || Box::pin(delay::of_a_live_record())),
+    ("fairness", || Box::pin(delay::beside_a_backfill())),
+    ("distance", || Box::pin(delay::at_a_long_round_trip())),
+    ("memory", || Box::pin(scale::blocked_stdout())),
+    ("shards", || Box::pin(scale::a_thousand_shards())),
+    ("growth", || Box::pin(scale::ten_times_the_work())),
+];
+
+#[tokio::main]
+async fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let [role, peer, consumer_arn, shards] = &arguments[..]
+        && role == "--peer"
+    {
+        return peers::run(peer.parse().unwrap(), consumer_arn, shards.parse().unwrap()).await;
+    }
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    for (name, section) in SECTIONS {
+        if arguments.is_empty() || arguments.iter().any(|wanted| wanted == name) {
+            println!("\n## {name}\n");
+            section().await;
+        }
+    }
+}

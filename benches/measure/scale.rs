@@ -1,0 +1,63 @@
+//! Memory and time as shards and backlogs grow.
+
+use std::time::Duration;
+
+use tokio::{io::AsyncBufReadExt, time::sleep};
+
+use crate::{
+    client::{Client, Usage, median},
+    server::{Server, payload},
+};
+
+pub async fn blocked_stdout() {
+    const RECORDS: usize = 1_000_000;
+    let server = Server::start(64, |_| {}).await;
+    server.fill(RECORDS, |number| format!("{number:01000}").into());
+    let (client, stdout) =
+        Client::piped(&mut server.product("--max-memory 64MiB --format raw --until-caught-up"));
+    sleep(Duration::from_secs(10)).await;
+    let while_blocked = client.peak_mib().unwrap();
+    let count = async {
+        let (mut lines, mut times_seen) = (stdout.lines(), vec![0; RECORDS]);
+        while let Some(line) = lines.next_line().await.unwrap() {
+            times_seen[line[990..].parse::<usize>().unwrap()] += 1;
+        }
+        times_seen.iter().filter(|times| **times == 1).count()
+    };
+    let (once, Usage { peak_mib, .. }) = tokio::join!(count, client.finish());
+    println!(
+        "- peak RSS {while_blocked:.0} MiB while blocked, {peak_mib:.0} MiB in all; {once} of {RECORDS} records came once"
+    );
+}
+
+pub async fn a_thousand_shards() {
+    for heartbeat in [1, 5].map(Duration::from_secs) {
+        let (server, data) = (Server::start(1000, |rules| rules.heartbeat = heartbeat).await, payload(1024));
+        server.fill(10_000, |_| data.clone());
+        for (store, options) in [("no checkpoints", ""), ("SQLite", "--app app")] {
+            let Usage { seconds, peak_mib, .. } =
+                Client::start(&mut server.product(&format!("--max-records 10000 {options}"))).finish().await;
+            let client = Client::start(&mut server.product(options));
+            sleep(Duration::from_secs(5)).await;
+            let before = client.cpu_seconds();
+            sleep(Duration::from_secs(10)).await;
+            let percent = (client.cpu_seconds() - before) * 10.0;
+            println!(
+                "- {store}: read in {seconds:.2} s, peak RSS {peak_mib:.0} MiB; idle, with an empty event every {heartbeat:?}: {percent:.1}% of a core"
+            );
+            client.kill().await;
+        }
+    }
+}
+
+pub async fn ten_times_the_work() {
+    println!("| Shards | Backlog, MB | Seconds | CPU seconds | Peak RSS, MiB |\n|--:|--:|--:|--:|--:|");
+    for (shards, records) in [(50, 100_000), (500, 100_000), (50, 1_000_000), (500, 1_000_000)] {
+        let (server, data) = (Server::start(shards, |rules| rules.caches_events = true).await, payload(1000));
+        server.fill(records, |_| data.clone());
+        let mut command = server.product(&format!("--max-memory 64MiB --sink null --max-records {records}"));
+        Client::start(&mut command).finish().await;
+        let Usage { seconds, cpu_seconds, peak_mib } = median(&mut command).await;
+        println!("| {shards} | {} | {seconds:.2} | {cpu_seconds:.2} | {peak_mib:.0} |", records / 1000);
+    }
+}
