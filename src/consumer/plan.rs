@@ -54,6 +54,10 @@ impl Plan {
             })?;
             require(options.mode != Mode::Polling, || "polling uses no consumer. Leave its ARN out".into())?;
         }
+        require(!options.leases.until_caught_up || options.leases.max_shards == usize::MAX, || {
+            "a worker with max_shards may never reach every shard's tip. Leave out that or until_caught_up"
+                .into()
+        })?;
         options.app.as_deref().map(ConsumerRef::check_name).transpose()?;
         require(options.store.is_none() || options.app.is_some(), || {
             "checkpoints are stored under an application's name. Give one".into()

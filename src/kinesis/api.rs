@@ -301,7 +301,7 @@ impl Api {
         stream_arn: &str,
         shard: &ShardId,
         from: &ReadFrom,
-    ) -> Result<Option<String>, Fault> {
+    ) -> Result<String, Fault> {
         let (kind, time, number) = from.parts();
         let send = || {
             (self.client.get_shard_iterator())
@@ -312,7 +312,8 @@ impl Api {
                 .set_starting_sequence_number(number)
                 .send()
         };
-        Ok(self.call_rated("GetShardIterator", send).await?.shard_iterator)
+        let iterator = self.call_rated("GetShardIterator", send).await?.shard_iterator;
+        iterator.ok_or_else(|| Fault::transient("GetShardIterator", Cause::Service, "it gave no iterator"))
     }
 
     pub(super) async fn get_records(&self, stream_arn: &str, iterator: &str) -> Result<BodyReader, Fault> {

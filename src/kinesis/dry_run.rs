@@ -26,13 +26,8 @@ impl Api {
     pub(crate) async fn try_polling(&self, stream: &StreamInfo, shard: &ShardId) -> Result<(), Error> {
         let iterator =
             self.persist(shard, || self.shard_iterator(&stream.arn, shard, &ReadFrom::TrimHorizon)).await?;
-        let request = self
-            .client
-            .get_records()
-            .stream_arn(&stream.arn)
-            .set_shard_iterator(iterator)
-            .limit(1)
-            .dry_run(true);
+        let request =
+            self.client.get_records().stream_arn(&stream.arn).shard_iterator(iterator).limit(1).dry_run(true);
         allowed(self.persist(shard, || self.call_rated("GetRecords", || request.clone().send())).await)
     }
 }

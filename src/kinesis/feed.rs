@@ -72,7 +72,7 @@ impl Feed {
         shard: &ShardId,
         from: &ReadFrom,
     ) -> Result<Self, Fault> {
-        let iterator = api.shard_iterator(&stream.arn, shard, from).await?;
+        let iterator = Some(api.shard_iterator(&stream.arn, shard, from).await?);
         Ok(Self {
             sent_by: api.clock.now(),
             kind: Kind::Polling(Poller {

@@ -30,13 +30,17 @@ use crate::{
 };
 
 const CONCURRENT_WRITES: usize = 32;
+/// How long a listing may take to show a reshard.
+const LISTING_DELAY: Duration = Duration::from_secs(20);
 const SHORTEST_ROUND: Duration = Duration::from_millis(25);
+
+type StartReading = dyn Fn(Arc<Lane>, &Lease) + Send + Sync;
 
 /// A stream, and how to begin reading one of its shards.
 pub(crate) struct LeasedStream {
     pub(crate) origin: Origin,
     pub(crate) directory: Arc<Directory>,
-    pub(crate) start_reading: Box<dyn Fn(Arc<Lane>, &Lease) + Send + Sync>,
+    pub(crate) start_reading: Box<StartReading>,
 }
 
 pub(crate) struct Coordinator {
@@ -60,6 +64,8 @@ struct Survey {
     ready: Vec<ShardKey>,
     /// Some row cannot be judged before another scan, or a newer listing.
     undecided: bool,
+    /// Another scan will do, so it need not wait.
+    rescan: bool,
 }
 
 impl Coordinator {
@@ -159,9 +165,15 @@ impl Coordinator {
             let is_outdated = observed
                 .clone()
                 .any(|row| row.first_seen > listed && listing.get(row.lease.key.shard_id()).is_none());
-            let lacks_children = (rows.iter()).any(|(id, row)| {
-                row.is_finished() && listing.get(id).is_some() && listing.children(id).is_empty()
+            let ended_while_listed_open = observed.clone().filter(|row| {
+                row.lease.is_finished()
+                    && listing.get(row.lease.key.shard_id()).is_some_and(|shard| !shard.closed)
             });
+            // KCL's rows do not say which stream they are of, but a shard never opens again.
+            if ended_while_listed_open.clone().any(|row| listed > row.changed + LISTING_DELAY) {
+                return Err(StreamInfo::recreated(&origin.stream));
+            }
+            let lacks_children = ended_while_listed_open.count() > 0;
             if is_outdated || lacks_children {
                 directory.request_refresh();
                 survey.undecided = true;
@@ -176,7 +188,7 @@ impl Coordinator {
                         (!is_outdated && lineage::is_spent(lease, &listing, &rows)).then(|| lease.clone()),
                     );
                 } else if !seen_twice && lease.parents.iter().any(|id| !rows.contains_key(id)) {
-                    survey.undecided = true;
+                    (survey.undecided, survey.rescan) = (true, true);
                 } else if !waits_for_parent {
                     survey.ready.push(lease.key.clone());
                 }
@@ -240,7 +252,7 @@ impl Coordinator {
         }
 
         let awaits_handoff = !self.claimed.is_empty() || !moves.request.is_empty();
-        let mut next = scanned + options.interval() / if awaits_handoff { 4 } else { 1 };
+        let mut next = scanned + options.interval() / if awaits_handoff || survey.undecided { 4 } else { 1 };
         for (row, holder) in ready.iter().zip(&holders) {
             if matches!(holder, Holder::Other(_) | Holder::Promised(_)) {
                 next = next.min(row.changed + options.duration);
@@ -251,7 +263,7 @@ impl Coordinator {
         };
         let (take, request) = (chosen(moves.take), chosen(moves.request));
         let all_applied = self.take_all(&take, keepers).await? & self.request_all(&request).await?;
-        Ok(if all_applied && !survey.undecided { next } else { scanned })
+        Ok(if all_applied && !survey.rescan { next } else { scanned })
     }
 
     /// Expiry is judged by when the scan began: the counter had not moved by then.
@@ -279,6 +291,8 @@ impl Coordinator {
         let held = self.held.lock();
         ready.iter().zip(holders).all(|(row, holder)| match held.get(&row.lease.key) {
             Some(lane) => lane.is_caught_up(),
+            // We finished it after the scan began, and its children are still to be seen.
+            None if row.lease.owner.as_ref() == Some(&self.worker.options.worker) => false,
             None => row.has_beaten && matches!(holder, Holder::Other(_) | Holder::Promised(_)),
         })
     }
@@ -318,6 +332,7 @@ impl Coordinator {
         taken.fencing_token = taken.counter;
         taken.requested_by = None;
         complete_kcl_row(&mut taken, &stream.origin, self.clock.now());
+        lineage::inherit_time(&mut taken, |parent| self.table.get(parent).map(|row| &row.lease));
         let sent = Instant::now();
         if self.worker.store.replace(&taken).await? == Write::Conflict {
             return Ok(Write::Conflict);

@@ -122,6 +122,18 @@ pub(crate) fn waits_for_parent(row: &Lease, rows: &Rows<'_>) -> bool {
     (row.parents.iter()).any(|id| rows.get(id).is_some_and(|parent| !parent.is_finished()))
 }
 
+/// A child's records begin where its parents ended, which in a backlog is long before its row was
+/// made. Retention must be measured from there.
+pub(super) fn inherit_time<'a>(child: &mut Lease, row_of: impl Fn(&ShardKey) -> Option<&'a Lease>) {
+    let time_of =
+        |id: &ShardId| row_of(&ShardKey::new(child.key.stream().clone(), id.clone()))?.checkpoint_time;
+    if let (Checkpoint::TrimHorizon, Some(ended)) =
+        (&child.checkpoint, child.parents.iter().filter_map(time_of).max())
+    {
+        child.checkpoint_time = Some(ended);
+    }
+}
+
 /// Whether a finished row has nothing left to say.
 pub(super) fn is_spent(row: &Lease, listing: &Listing, rows: &Rows<'_>) -> bool {
     let id = row.key.shard_id();

@@ -92,6 +92,7 @@ fn slowness(snapshot: &Snapshot, signs: &Signs<'_>) -> Option<(Bottleneck, Strin
     .find(|(candidate, _)| held_back.iter().any(|(cause, ..)| cause == candidate))?;
     let affected = held_back.iter().filter(|(cause, ..)| *cause == bottleneck);
     let (_, shard, reading) = affected.clone().max_by_key(|(.., reading)| reading.lag)?;
-    let (count, lag) = (shards(affected.count()), spell(reading.lag.max(Duration::from_secs(1))));
+    let count = shards(affected.count());
+    let lag = if reading.lag.as_secs() == 0 { "under 1s".into() } else { spell(reading.lag) };
     Some((bottleneck, format!("{subject} is the bottleneck for {count}: {shard} is {lag} behind.")))
 }

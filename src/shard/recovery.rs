@@ -13,12 +13,13 @@ use crate::{
     clock::spell,
     error::{Error, ErrorKind},
     flow::{Activity, Reading},
-    kinesis::{Class, Fault},
+    kinesis::{Class, Fault, ReadFrom},
     model::ResubscribeCause as Cause,
 };
 
 /// A subscription that ends after this long has simply run its five minutes.
 const FULL_TERM: Duration = Duration::from_secs(290);
+const UNSEEN_CLOCK_ERROR: Duration = Duration::from_secs(3);
 const IN_USE_WARNING_EVERY: u32 = 8;
 const ENDED: Ending = Ending::Shard { children: Vec::new() };
 
@@ -47,6 +48,10 @@ impl ShardTask {
         };
         self.lane.set_activity(Activity::Subscribing);
 
+        if was_open && cause == Cause::InUse {
+            // Another reader has just subscribed, and cannot be replaced any sooner.
+            self.next_call = Instant::now() + self.source.options.spacing;
+        }
         let ended_early = was_open && opened.elapsed() < FULL_TERM;
         if self.source.registration.is_some()
             && (ended_early || (was_open && self.is_listed_as_closed()))
@@ -81,6 +86,7 @@ impl ShardTask {
                 Ok(None)
             }
             Some(_) if fault.class == Class::NotFound => Ok(Some(Cause::NotFound)),
+            Some(_) if self.starts_about_now(cursor) => Ok(Some(Cause::Service)),
             // The position is the last number that the closed shard could ever hold.
             Some(shard) if shard.closed && fault.message.contains("max possible value") => Ok(None),
             Some(_) => {
@@ -91,6 +97,11 @@ impl ShardTask {
                 Err(Error::new(ErrorKind::Rejected, message))
             }
         }
+    }
+
+    /// A local clock that is a little fast can pin `latest` in the service's future.
+    fn starts_about_now(&self, cursor: &Cursor) -> bool {
+        matches!(cursor.read_from(), ReadFrom::Time(time) if self.source.api.clock.since(time) < UNSEEN_CLOCK_ERROR)
     }
 
     /// LocalStack ends a closed shard's subscription without a last event; polling tells the truth.

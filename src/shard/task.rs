@@ -21,8 +21,8 @@ pub(super) struct ShardTask {
     /// When the service last said that it could not find the consumer.
     pub(super) consumer_doubted: Option<Instant>,
     pub(super) times_in_use: u32,
+    pub(super) next_call: Instant,
     decode: DecodeOptions,
-    next_call: Instant,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

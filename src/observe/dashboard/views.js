@@ -13,7 +13,7 @@ const levelOf = (shard) => (shard.state === "retrying" ? "full" : shard.reading 
 function drawSummary(snapshot) {
   const { throughput, memory } = snapshot;
   const isWell = snapshot.bottleneck === "none" && snapshot.phase !== "failed";
-  byId("worker").textContent = `worker ${snapshot.worker_id} · ${snapshot.phase}`;
+  byId("worker").textContent = `${snapshot.worker_id} · ${snapshot.phase}`;
   byId("summary").textContent = snapshot.summary;
   byId("summary").dataset.level = isWell ? "calm" : "full";
   byId("figures").replaceChildren(...pairs([
@@ -87,8 +87,9 @@ function drawLineage(snapshot) {
     return places.get(key);
   };
   for (const shard of children) {
-    const parents = shard.parents.map((id) => place(keyOf(shard, id), 0));
-    const to = place(keyOf(shard), Math.max(...parents.map((parent) => parent.column)) + 1);
+    const column = Math.max(...shard.parents.map((id) => places.get(keyOf(shard, id))?.column ?? 0));
+    const parents = shard.parents.map((id) => place(keyOf(shard, id), column));
+    const to = place(keyOf(shard), column + 1);
     edges.push(...parents.map((from) => svg("path", {
       d: `M${from.x + 160},${from.y + 11} C${from.x + 185},${from.y + 11} ${to.x - 25},${to.y + 11} ${to.x},${to.y + 11}`,
     })));

@@ -100,7 +100,10 @@ async fn shards_are_handled_in_parallel() {
     (0..4).for_each(|shard| kinesis.put_bulk(shard, 0..1, 10));
     let handler = move |_: Batch| {
         let all_four = all_four.clone();
-        async move { Ok(drop(all_four.wait().await)) }
+        async move {
+            all_four.wait().await;
+            Ok(())
+        }
     };
     soon(kinesis.consumer().max_records(4).start().await.unwrap().run(handler, CancellationToken::new()))
         .await

@@ -45,7 +45,10 @@ async fn the_budget_is_named_until_it_is_raised() {
     (0..8).for_each(|shard| kinesis.put_bulk(shard, 0..200, 20_000));
     let consumer = kinesis.consumer().max_memory(30_000).start().await.unwrap();
     let handle = consumer.handle();
-    let slow = async |_held: Batch| Ok(sleep(millis(100)).await);
+    let slow = async |_held: Batch| {
+        sleep(millis(100)).await;
+        Ok(())
+    };
     tokio::spawn(consumer.run(slow, CancellationToken::new()));
     until_named(&handle, Bottleneck::Budget, &["memory budget"]).await;
     handle.set_max_memory(NonZeroUsize::new(64 << 20).unwrap());

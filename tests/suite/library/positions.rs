@@ -97,6 +97,19 @@ async fn a_checkpoint_past_retention_stops_unless_told_to_go_on() {
 }
 
 #[tokio::test]
+async fn a_child_that_expires_before_its_first_checkpoint_is_a_gap_too() {
+    let (kinesis, store) = (Kinesis::new(1).await, TestStore::default());
+    kinesis.sim.set_time(SystemTime::now() - HOUR * 22);
+    kinesis.put(0..5);
+    kinesis.sim.split(STREAM, &kinesis.shards[0]).unwrap();
+    kinesis.put(5..10);
+    kinesis.sim.set_time(SystemTime::now());
+    drain(store.worker(&kinesis, "a").max_records(5)).await.unwrap();
+    kinesis.sim.set_time(SystemTime::now() + HOUR * 5);
+    assert_eq!(catch_up(store.worker(&kinesis, "a")).await.unwrap_err().kind(), ErrorKind::RetentionGap);
+}
+
+#[tokio::test]
 async fn a_stream_that_was_created_again_stops_until_it_is_reset() {
     let (kinesis, store) = (Kinesis::new(2).await, TestStore::default());
     kinesis.put(100..110);

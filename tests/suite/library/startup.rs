@@ -142,6 +142,7 @@ async fn bad_options_are_refused_by_name() {
         (kinesis.consumer().stream(STREAM_ARN.replace("us-east-1", "eu-west-1")), "eu-west-1"),
         (kinesis.consumer().app("a/b"), "application name"),
         (kinesis.consumer().prefetch(0), "prefetch"),
+        (kinesis.consumer().max_shards(1).until_caught_up(true), "max_shards"),
         (kinesis.consumer().idle_timeout(Duration::MAX), "idle_timeout"),
         (kinesis.consumer().checkpoints(Memory::new()), "application"),
         (kinesis.consumer().consumer_arn("nonsense"), "nonsense"),

@@ -112,13 +112,11 @@ async fn finish(
     handle: &Handle,
     writing: impl Future<Output = anyhow::Result<Pulled>>,
 ) -> anyhow::Result<()> {
-    tokio::select! {
+    let (consumer, written) = tokio::select! {
         biased;
-        pulled = writing => {
-            let (consumer, written) = pulled?;
-            let stopped = consumer.shutdown().await;
-            written.and(stopped.map_err(Into::into))
-        }
-        stopped = handle.stopped() => Ok(stopped?),
-    }
+        pulled = writing => pulled?,
+        Err(error) = handle.stopped() => return Err(error.into()),
+    };
+    let stopped = consumer.shutdown().await;
+    written.and(stopped.map_err(Into::into))
 }

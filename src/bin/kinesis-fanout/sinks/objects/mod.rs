@@ -124,10 +124,10 @@ async fn put(store: &dyn ObjectStore, path: &Path, payload: PutPayload) -> anyho
         .with_min_delay(Duration::from_millis(100))
         .with_max_delay(Duration::from_secs(5));
     for (retries, pause) in policy.with_jitter().without_max_times().build().enumerate() {
-        match store.put_opts(path, payload.clone(), PutMode::Create.into()).await {
+        // The name is ours alone, so all that a retry can replace is the same bytes.
+        let mode = if retries == 0 { PutMode::Create } else { PutMode::Overwrite };
+        match store.put_opts(path, payload.clone(), mode.into()).await {
             Ok(_) => break,
-            // The name is ours alone, so an attempt whose reply was lost has written it.
-            Err(Error::AlreadyExists { .. }) if retries > 0 => break,
             Err(error @ (Error::Generic { .. } | Error::JoinError { .. })) => {
                 tracing::warn!("cannot write {path}: {}; retrying", describe(&error));
             }
