@@ -13,6 +13,19 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::error::{Error, ErrorKind, describe_panic};
 
+/// Unlike `run_until_cancelled`, it gives `task` no last poll, in which it would take the shutdown's
+/// effects for faults.
+pub(crate) async fn unless_cancelled<T>(
+    token: &CancellationToken,
+    task: impl Future<Output = T>,
+) -> Option<T> {
+    tokio::select! {
+        biased;
+        () = token.cancelled() => None,
+        outcome = task => Some(outcome),
+    }
+}
+
 /// The first error that needs a person, and the request to stop that it makes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Alarm {
@@ -53,9 +66,9 @@ impl Tasks {
     ) -> JoinHandle<Option<T>> {
         let alarm = self.alarm.clone();
         let guarded = AssertUnwindSafe(Box::pin(task)).catch_unwind();
-        let abortable = self.abort.clone().run_until_cancelled_owned(guarded);
+        let abort = self.abort.clone();
         self.tracker.spawn(async move {
-            (abortable.await?)
+            (unless_cancelled(&abort, guarded).await?)
                 .map_err(|panic| {
                     let message = format!("the {name} task {}", describe_panic(&*panic));
                     alarm.raise(Error::new(ErrorKind::Internal, message));

@@ -19,7 +19,7 @@ use crate::{
     kinesis::{Api, CallPool, Registration, Stream},
     lease::{Coordinator, LeasedStream, StoreClient, Worker, lineage::Origin},
     observe::Observer,
-    runtime::{Alarm, Tasks},
+    runtime::{Alarm, Tasks, unless_cancelled},
     shard::{Source, read_shard},
     store::Lease,
 };
@@ -154,7 +154,7 @@ impl Supervisor {
     ) {
         let alarm = self.alarm().clone();
         self.tasks.spawn(name, async move {
-            if let Some(Err(error)) = alarm.stop.run_until_cancelled(task).await {
+            if let Some(Err(error)) = unless_cancelled(&alarm.stop, task).await {
                 alarm.raise(error);
             }
         });

@@ -4,11 +4,12 @@
 //! it, and its lease keeper stores what was acknowledged. [`Flow`] is what the lanes share.
 
 mod batch;
-mod fair;
 mod lane;
 mod lane_state;
 mod ledger;
 mod meter;
+mod semaphore;
+mod turns;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,14 +22,14 @@ use std::{
 };
 
 pub use batch::{Ack, Batch, ShardContext};
-use fair::FairQueue;
-pub(crate) use fair::{FairSemaphore, Permit};
 use futures::task::AtomicWaker;
 pub(crate) use lane::{Lane, LaneSample, Reading, Step};
 pub(crate) use meter::{Activity, Counters, Meter};
 use parking_lot::{Mutex, RwLock};
+pub(crate) use semaphore::{FairSemaphore, Permit};
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
+use turns::FairQueue;
 
 use crate::model::{Progress, ShardKey, StopReason, StreamName};
 
@@ -146,6 +147,11 @@ impl Flow {
         1 << share.clamp(MIN_WINDOW, MAX_WINDOW).ilog2()
     }
 
+    /// A full window pins about half as much again in the connection's read buffers.
+    pub(crate) fn reserve_window(&self) -> Permit {
+        self.budget.reserve(self.window() * 3 / 2)
+    }
+
     /// Whether a shard that already holds events may hold `bytes` in all. Prefetching yields when
     /// memory is scarce, so that shards with a stuck handler leave room for the others.
     fn may_prefetch(&self, bytes: usize) -> bool {
@@ -232,7 +238,7 @@ impl Flow {
     pub(crate) fn poll_lane(&self, cx: &Context<'_>) -> Poll<Arc<Lane>> {
         self.outbox_waker.register(cx.waker());
         let mut outbox = self.outbox.lock();
-        let Some(lane) = outbox.ready.pop() else {
+        let Some(lane) = outbox.ready.pop(1) else {
             outbox.idle_since.get_or_insert_with(Instant::now);
             return Poll::Pending;
         };
@@ -245,6 +251,8 @@ impl Flow {
     pub(crate) fn poll_batch(&self, cx: &Context<'_>) -> Poll<Batch> {
         loop {
             if let Some(batch) = ready!(self.poll_lane(cx)).take_offered() {
+                let bytes = batch.into_iter().map(|record| size_of_val(record) + record.data().len()).sum();
+                self.outbox.lock().ready.charge(batch.shard().stream(), bytes);
                 return Poll::Ready(batch);
             }
         }

@@ -9,7 +9,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Api, Fault, ReadFrom, StreamInfo, body::BodyReader};
+use super::{Api, Fault, ReadFrom, StreamInfo, body::BodyReader, buffer::FrameBuffer};
 use crate::{
     model::ShardId,
     wire::{self, DecodeOptions, Event, Frame, MAX_FRAME_BYTES, PRELUDE_BYTES, WireError},
@@ -124,13 +124,14 @@ impl Feed {
         size: usize,
         options: &DecodeOptions,
     ) -> Result<Option<Received>, Fault> {
-        let mut bytes = Vec::with_capacity(size);
+        let mut buffer = FrameBuffer::new(size);
+        let bytes = &mut buffer.0;
         match &mut self.kind {
             Kind::Subscription { body, prelude } => {
                 bytes.extend_from_slice(prelude);
-                body.read_exactly(&mut bytes, size).await?;
+                body.read_exactly(bytes, size).await?;
                 let corrupt = |error| Fault::corrupt(body.operation, error);
-                match wire::parse_frame(&bytes).map_err(corrupt)? {
+                match wire::parse_frame(bytes).map_err(corrupt)? {
                     Frame::Event(json) => {
                         let event = wire::decode_event(json, options).map_err(corrupt)?;
                         let is_last = !event.children.is_empty();
@@ -146,8 +147,8 @@ impl Feed {
                 let Some(mut reply) = poller.reply.take() else {
                     return Ok(None);
                 };
-                reply.read_up_to(&mut bytes, MAX_FRAME_BYTES).await?;
-                let mut event = wire::decode_event(&bytes, options)
+                reply.read_up_to(bytes, MAX_FRAME_BYTES).await?;
+                let mut event = wire::decode_event(bytes, options)
                     .map_err(|error| Fault::corrupt(reply.operation, error))?;
                 poller.iterator = event.next_iterator.take();
                 poller.next_call = Instant::now() + pause_after(&event);

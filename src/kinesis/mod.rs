@@ -2,6 +2,7 @@
 
 mod api;
 mod body;
+mod buffer;
 mod directory;
 mod dry_run;
 mod fault;

@@ -10,7 +10,7 @@ use crate::{
     flow::{Activity, Lane, Reading},
     kinesis::{Fault, Feed},
     model::{HashRange, ResubscribeCause, ShardId, ShardInfo},
-    runtime::Backoff,
+    runtime::{Backoff, unless_cancelled},
     wire::{DecodeOptions, Event},
 };
 
@@ -60,7 +60,7 @@ pub(crate) async fn read_shard(source: Arc<Source>, lane: Arc<Lane>, hash_range:
         next_call: Instant::now(),
     };
     while let Some(reading) = lane.begin_reading() {
-        if let Some(Err(error)) = reading.over.run_until_cancelled(task.read(&reading)).await {
+        if let Some(Err(error)) = unless_cancelled(&reading.over, task.read(&reading)).await {
             task.source.alarm.raise(error.in_shard(lane.key()));
         }
         lane.set_activity(Activity::Done);
@@ -122,7 +122,7 @@ impl ShardTask {
             Ok(feed) => feed,
             Err(fault) => return Ok(Ending::Refused(fault)),
         };
-        let _window = self.source.flow.budget.reserve(self.source.flow.window());
+        let _window = self.source.flow.reserve_window();
         let events = if method == Method::Probe { PROBE_PAGES } else { usize::MAX };
         for _ in 0..events {
             match self.pump(&mut feed, reading, cursor).await {

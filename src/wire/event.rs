@@ -1,12 +1,15 @@
-//! The JSON of a subscription event or a GetRecords reply, which differ by a field or two.
+//! From an event's JSON to its records.
 
-use std::{borrow::Cow, fmt, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
-use serde::{Deserialize, Deserializer, de::Visitor};
 
-use super::{WireError, kpl};
-use crate::model::{HashRange, Labels, Record, SequenceNumber, ShardId, ShardInfo, Span};
+use super::{
+    WireError,
+    json::{RawEvent, RawRecord},
+    kpl,
+};
+use crate::model::{HashRange, Labels, Record, SequenceNumber, ShardInfo, Span};
 
 /// The last millisecond of the year 9998: later times cannot be printed.
 const MAX_ARRIVAL_MILLIS: f64 = 253_370_764_799_999.0;
@@ -104,89 +107,5 @@ impl LabelWriter {
         let start = self.0.len() as u32;
         self.0.extend_from_slice(label);
         Span { start, end: self.0.len() as u32 }
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct RawEvent<'a> {
-    #[serde(borrow)]
-    records: Vec<RawRecord<'a>>,
-    continuation_sequence_number: Option<String>,
-    next_shard_iterator: Option<String>,
-    millis_behind_latest: Option<i64>,
-    child_shards: Option<Vec<RawChild>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct RawRecord<'a> {
-    #[serde(borrow)]
-    sequence_number: RawString<'a>,
-    #[serde(borrow)]
-    data: RawString<'a>,
-    #[serde(borrow)]
-    partition_key: Option<RawString<'a>>,
-    approximate_arrival_timestamp: Option<f64>,
-}
-
-impl RawRecord<'_> {
-    fn label_bytes(&self) -> usize {
-        self.sequence_number.0.len() + self.partition_key.as_ref().map_or(0, |key| key.0.len())
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct RawChild {
-    shard_id: ShardId,
-    parent_shards: Vec<ShardId>,
-    hash_key_range: Option<RawRange>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct RawRange {
-    starting_hash_key: String,
-    ending_hash_key: String,
-}
-
-impl From<RawChild> for ShardInfo {
-    fn from(child: RawChild) -> Self {
-        Self {
-            id: child.shard_id,
-            parents: child.parent_shards,
-            hash_range: (child.hash_key_range)
-                .and_then(|range| Self::parse_range(&range.starting_hash_key, &range.ending_hash_key)),
-            closed: false,
-        }
-    }
-}
-
-/// A JSON string as bytes, which serde_json finds with `memchr` and does not check for UTF-8.
-/// It is borrowed unless it holds an escape.
-struct RawString<'a>(Cow<'a, [u8]>);
-
-impl<'de: 'a, 'a> Deserialize<'de> for RawString<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct AsBytes;
-
-        impl<'de> Visitor<'de> for AsBytes {
-            type Value = Cow<'de, [u8]>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a string")
-            }
-
-            fn visit_borrowed_bytes<E>(self, bytes: &'de [u8]) -> Result<Self::Value, E> {
-                Ok(bytes.into())
-            }
-
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
-                Ok(bytes.to_vec().into())
-            }
-        }
-
-        deserializer.deserialize_bytes(AsBytes).map(Self)
     }
 }

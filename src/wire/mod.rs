@@ -2,6 +2,7 @@
 
 mod event;
 mod frame;
+mod json;
 mod kpl;
 #[cfg(test)]
 mod tests;

@@ -52,7 +52,8 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(command.threads()).enable_all().build()?;
     let outcome = runtime.block_on(command.run());
     // A thread that is stuck in a write must not hold up the exit.
     runtime.shutdown_background();

@@ -22,6 +22,7 @@ use crate::runtime::Tasks;
 
 /// Sharing keeps 1,000 shards well under the usual limit on open files.
 const MAX_STREAMS: usize = 8;
+const DEFAULT_FRAME_BYTES: u32 = 16 << 10;
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the pause before a resubscribe, so that renewals find their connection.
@@ -43,6 +44,7 @@ impl Connection {
             .initial_connection_window_size((2 * MAX_STREAMS * window) as u32)
             // Until the server has said how many it allows.
             .initial_max_send_streams(1)
+            .max_frame_size((window as u32 / 8).max(DEFAULT_FRAME_BYTES))
             .enable_push(false)
             .handshake(io)
             .await?;

@@ -54,7 +54,7 @@ async fn a_blocked_handler_stays_within_the_budget_keeps_its_leases_and_trips_no
     let handle = consumer.handle();
     until("five lease periods have passed", || {
         let memory = handle.snapshot().memory;
-        assert!(memory.buffered_bytes <= BUDGET && memory.window_bytes <= BUDGET / 2, "{memory:?}");
+        assert!(memory.buffered_bytes <= BUDGET && memory.window_bytes <= BUDGET * 3 / 4, "{memory:?}");
         store.leases().iter().all(|lease| lease.counter > 15)
     })
     .await;

@@ -62,7 +62,7 @@ pub(crate) struct Consume {
     #[command(flatten)]
     fleet: FleetOptions,
     #[command(flatten)]
-    tuning: Tuning,
+    pub(super) tuning: Tuning,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -44,6 +44,13 @@ pub(crate) enum Command {
 }
 
 impl Command {
+    pub(crate) fn threads(&self) -> usize {
+        match self {
+            Self::Consume(command) => command.tuning.threads.into(),
+            _ => 2,
+        }
+    }
+
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Consume(command) => command.run().await,

@@ -1,6 +1,6 @@
 use std::{num::NonZeroUsize, time::Duration};
 
-use clap::Args;
+use clap::{Args, value_parser};
 use kinesis_fanout::ConsumerBuilder;
 
 use super::values::{duration, size};
@@ -20,6 +20,9 @@ pub(crate) struct Tuning {
     /// Records in a batch, and so in one HTTP request
     #[arg(long, env = "KINESIS_FANOUT_MAX_BATCH_RECORDS", default_value = "10000", value_name = "N")]
     max_batch_records: NonZeroUsize,
+    /// Threads that read and decode. One uses the least CPU; add more when it is busy all the time
+    #[arg(long, env = "KINESIS_FANOUT_THREADS", default_value = "1", value_name = "N", value_parser = value_parser!(u8).range(1..))]
+    pub(crate) threads: u8,
     /// Silence before subscribing again
     #[arg(long, env = "KINESIS_FANOUT_IDLE_TIMEOUT", default_value = "30s", value_name = "TIME", value_parser = duration)]
     idle_timeout: Duration,

@@ -77,7 +77,7 @@ impl SinkOptions {
         let lessened = builder.clone().max_memory(budget - share);
         let objects = |store| Sink::Objects(objects::Objects::new(store, self.objects, lines.clone(), share));
         Ok(match self.destination()? {
-            Destination::Stdout => (Sink::Stdout(lines), builder),
+            Destination::Stdout => (Sink::Stdout(lines), builder.max_batch_bytes(stdout::PIECE_BYTES)),
             Destination::Null => (Sink::Null(lines), builder),
             Destination::Folder(path) => (objects(objects::folder(&path)?), lessened),
             Destination::S3 { bucket, prefix } => {

@@ -8,8 +8,9 @@ use kinesis_fanout::{Batch, Consumer};
 
 use super::{Lines, Pulled};
 
-/// Small enough to stay in the processor's cache.
-const PIECE_BYTES: usize = 128 << 10;
+/// Small enough to stay in the processor's cache, and to keep another stream's wait for a slow
+/// reader short.
+pub(super) const PIECE_BYTES: usize = 128 << 10;
 
 pub(super) async fn write(consumer: Consumer, lines: Lines) -> anyhow::Result<Pulled> {
     on_own_thread(consumer, lines, || io::stdout().lock()).await

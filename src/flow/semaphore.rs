@@ -1,54 +1,14 @@
-//! Taking turns: round-robin among streams, first come first served within one.
+//! A semaphore whose waiters take turns.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::turns::FairQueue;
 use crate::model::StreamName;
 
-#[derive(Debug)]
-pub(super) struct FairQueue<T> {
-    /// No inner queue is ever empty.
-    streams: VecDeque<(StreamName, VecDeque<T>)>,
-}
-
-impl<T> Default for FairQueue<T> {
-    fn default() -> Self {
-        Self { streams: VecDeque::new() }
-    }
-}
-
-impl<T> FairQueue<T> {
-    pub(super) fn push(&mut self, stream: &StreamName, item: T) {
-        match self.streams.iter_mut().find(|(name, _)| name == stream) {
-            Some((_, queue)) => queue.push_back(item),
-            None => self.streams.push_back((stream.clone(), [item].into())),
-        }
-    }
-
-    fn front(&self) -> Option<&T> {
-        self.streams.front()?.1.front()
-    }
-
-    pub(super) fn pop(&mut self) -> Option<T> {
-        let (stream, mut queue) = self.streams.pop_front()?;
-        let item = queue.pop_front();
-        if !queue.is_empty() {
-            self.streams.push_back((stream, queue));
-        }
-        item
-    }
-
-    pub(super) fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
-        self.streams.retain_mut(|(_, queue)| {
-            queue.retain(&mut keep);
-            !queue.is_empty()
-        });
-    }
-}
-
-/// A semaphore whose waiters take turns. It is the byte budget, and the subscribe pool's gate.
+/// The byte budget, and the subscribe pool's gate.
 ///
 /// A request for more than there is passes once nothing else is in use.
 #[derive(Debug)]
@@ -116,6 +76,8 @@ impl FairSemaphore {
             _next_turn = self.permit(0, 0);
             receiver
         };
+        // It may be this stream's turn already.
+        self.change(|_| {});
         match receiver.await {
             Ok(permit) => permit,
             // A sender is dropped only after its receiver.
@@ -142,7 +104,7 @@ impl FairSemaphore {
             if !cancelled && !state.usage.admits(amount) {
                 break;
             }
-            if let Some((_, sender)) = state.waiters.pop().filter(|_| !cancelled) {
+            if let Some((_, sender)) = state.waiters.pop(amount).filter(|_| !cancelled) {
                 state.usage.used += amount;
                 granted.push((sender, self.permit(amount, 0)));
             }
@@ -179,16 +141,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn streams_alternate_and_each_keeps_its_order() {
-        let mut queue = FairQueue::default();
-        for (stream, item) in [("bulk", 1), ("bulk", 2), ("bulk", 3), ("live", 8), ("live", 9)] {
-            queue.push(&stream.into(), item);
-        }
-        let order: Vec<_> = std::iter::from_fn(|| queue.pop()).collect();
-        assert_eq!(order, [1, 8, 2, 9, 3]);
-    }
-
-    #[test]
     fn an_oversized_request_passes_alone_and_is_not_overtaken() {
         let (budget, stream) = (FairSemaphore::new(10), "s".into());
         let small = budget.acquire(&stream, 1).now_or_never().unwrap();
@@ -202,6 +154,16 @@ mod tests {
         drop(huge);
         assert!(later.now_or_never().is_some());
         assert_eq!(budget.usage().used, 0);
+    }
+
+    #[test]
+    fn a_small_request_of_another_stream_does_not_wait_for_a_release() {
+        let (budget, bulk) = (FairSemaphore::new(10), "bulk".into());
+        let first = budget.acquire(&bulk, 8).now_or_never().unwrap();
+        let mut waiters = [8, 8].map(|amount| Box::pin(budget.acquire(&bulk, amount)));
+        assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
+        drop(first);
+        assert!(budget.acquire(&"live".into(), 1).now_or_never().is_some());
     }
 
     #[test]
