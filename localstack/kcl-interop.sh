@@ -5,7 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source localstack/services.sh
 
-cargo build --quiet
+# With the tests, so that it shares their build of the dependencies.
+cargo build --quiet --all-features --bins --tests
 program=${CARGO_TARGET_DIR:-target}/debug/kinesis-fanout
 start_localstack
 export AWS_ENDPOINT_URL=$TEST_ENDPOINT KINESIS_FANOUT_LOG_LEVEL=warn

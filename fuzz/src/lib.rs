@@ -16,7 +16,10 @@ pub fn event(json: &[u8]) -> Option<usize> {
     for record in &event.records {
         assert!(record.sequence_number().parse::<model::SequenceNumber>().is_ok());
         assert!(record.arrived_at().is_none_or(|time| jiff::Timestamp::try_from(time).is_ok()));
-        assert_eq!(record.partition_key.map(|key| (key.end - key.start) as usize), record.partition_key().map(str::len));
+        assert_eq!(
+            record.partition_key.map(|key| (key.end - key.start) as usize),
+            record.partition_key().map(str::len)
+        );
     }
     Some(event.records.len())
 }

@@ -25,7 +25,7 @@ pub struct ShardStatus {
     pub owner: Option<WorkerId>,
     /// Its checkpoint, unless it has no lease.
     pub checkpoint: Option<Checkpoint>,
-    /// How far the checkpoint is behind now. It is unknown for one that KCL wrote.
+    /// How far the checkpoint is behind now. It is unknown at the trim horizon, and if KCL wrote it.
     pub lag: Option<Duration>,
 }
 
@@ -77,7 +77,11 @@ impl Admin {
                 None if to_come.iter().any(|row| row.key.shard_id() == id) => Standing::New,
                 None => Standing::Finished,
             };
-            let time = row.filter(|row| !row.is_finished()).and_then(|row| row.checkpoint_time);
+            let time = row.and_then(|row| match row.checkpoint {
+                Checkpoint::TrimHorizon | Checkpoint::ShardEnd => None,
+                Checkpoint::Time(start) => start,
+                _ => row.checkpoint_time,
+            });
             let status = ShardStatus {
                 key: ShardKey::new(stream.info.name.clone(), id.clone()),
                 parents: parents.clone(),

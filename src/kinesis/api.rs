@@ -1,4 +1,4 @@
-//! The Kinesis calls, each under a timeout and with the SDK's own retries off.
+//! Making Kinesis calls, each under a timeout and with the SDK's own retries off.
 
 use std::{
     fmt,
@@ -14,21 +14,16 @@ use aws_sdk_kinesis::{
     Client,
     config::{BehaviorVersion, StalledStreamProtectionConfig, retry::RetryConfig, timeout::TimeoutConfig},
     error::{ProvideErrorMetadata, SdkError},
-    primitives::DateTime,
-    types::{Shard, ShardIteratorType, StartingPosition, StreamStatus},
+    types::{Shard, StreamStatus},
 };
 use parking_lot::Mutex;
 
-use super::{
-    Class, Fault,
-    body::{BodyReader, BodyTaker},
-    transport::Transport,
-};
+use super::{Class, Fault, StreamRef, transport::Transport};
 use crate::{
     clock::{ServiceClock, from_millis},
     error::{Error, ErrorKind},
     flow::Flow,
-    model::{Listing, ResubscribeCause as Cause, SequenceNumber, ShardId, ShardInfo, StreamName},
+    model::{Listing, ResubscribeCause as Cause, ShardInfo, StreamName},
     runtime::{Backoff, Tasks},
 };
 
@@ -52,42 +47,6 @@ impl Default for ApiOptions {
     }
 }
 
-/// A stream as the user named it.
-#[derive(Clone, Debug)]
-pub(crate) struct StreamRef {
-    pub(crate) name: StreamName,
-    arn: Option<String>,
-}
-
-impl StreamRef {
-    pub(crate) fn parse(text: &str, aws: &SdkConfig) -> Result<Self, Error> {
-        let invalid = |message| Err(Error::new(ErrorKind::Config, message));
-        let (name, arn) = match text.splitn(6, ':').collect::<Vec<_>>()[..] {
-            ["arn", _, "kinesis", region, _, resource] => {
-                if let Some(ours) = aws.region().filter(|ours| ours.as_ref() != region) {
-                    return invalid(format!(
-                        "{text} is in {region}, but the region is set to {ours}. Set it to {region}"
-                    ));
-                }
-                (resource.strip_prefix("stream/").unwrap_or_default(), Some(text.to_owned()))
-            }
-            _ => (text, None),
-        };
-        if !is_valid_name(name) {
-            return invalid(format!(
-                "{text:?} is neither a stream's ARN nor its name, which has {NAME_RULE}"
-            ));
-        }
-        Ok(Self { name: name.into(), arn })
-    }
-}
-
-pub(super) const NAME_RULE: &str = "1 to 128 letters, digits, '_', '.' or '-'";
-
-pub(super) fn is_valid_name(name: &str) -> bool {
-    (1..=128).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct StreamInfo {
     pub(crate) name: StreamName,
@@ -95,23 +54,6 @@ pub(crate) struct StreamInfo {
     pub(crate) created: SystemTime,
     pub(crate) retention: Duration,
     pub(crate) kms_key: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum ReadFrom {
-    TrimHorizon,
-    Time(SystemTime),
-    At(SequenceNumber),
-}
-
-impl ReadFrom {
-    fn parts(&self) -> (ShardIteratorType, Option<DateTime>, Option<String>) {
-        match self {
-            Self::TrimHorizon => (ShardIteratorType::TrimHorizon, None, None),
-            Self::Time(time) => (ShardIteratorType::AtTimestamp, Some((*time).into()), None),
-            Self::At(number) => (ShardIteratorType::AtSequenceNumber, None, Some(number.to_string())),
-        }
-    }
 }
 
 #[derive(Debug)]
@@ -270,65 +212,6 @@ impl Api {
         };
         (self.persist(&stream.name, attempt).await)
             .map_err(|fault| Error::from(fault).in_stream(&stream.name))
-    }
-
-    pub(super) async fn subscribe(
-        &self,
-        consumer_arn: &str,
-        shard: &ShardId,
-        from: &ReadFrom,
-    ) -> Result<BodyReader, Fault> {
-        const OPERATION: &str = "SubscribeToShard";
-        let (kind, time, number) = from.parts();
-        let position =
-            StartingPosition::builder().r#type(kind).set_timestamp(time).set_sequence_number(number);
-        let taker = BodyTaker::default();
-        let send = || {
-            (self.client.subscribe_to_shard())
-                .consumer_arn(consumer_arn)
-                .shard_id(shard.as_str())
-                .set_starting_position(position.build().ok())
-                .customize()
-                .interceptor(taker.clone())
-                .send()
-        };
-        self.call_rated(OPERATION, send).await?;
-        Ok(taker.into_reader(OPERATION, self.options.idle_timeout))
-    }
-
-    pub(super) async fn shard_iterator(
-        &self,
-        stream_arn: &str,
-        shard: &ShardId,
-        from: &ReadFrom,
-    ) -> Result<String, Fault> {
-        let (kind, time, number) = from.parts();
-        let send = || {
-            (self.client.get_shard_iterator())
-                .stream_arn(stream_arn)
-                .shard_id(shard.as_str())
-                .shard_iterator_type(kind)
-                .set_timestamp(time)
-                .set_starting_sequence_number(number)
-                .send()
-        };
-        let iterator = self.call_rated("GetShardIterator", send).await?.shard_iterator;
-        iterator.ok_or_else(|| Fault::transient("GetShardIterator", Cause::Service, "it gave no iterator"))
-    }
-
-    pub(super) async fn get_records(&self, stream_arn: &str, iterator: &str) -> Result<BodyReader, Fault> {
-        const OPERATION: &str = "GetRecords";
-        let taker = BodyTaker::default();
-        let send = || {
-            (self.client.get_records())
-                .stream_arn(stream_arn)
-                .shard_iterator(iterator)
-                .customize()
-                .interceptor(taker.clone())
-                .send()
-        };
-        self.call_rated(OPERATION, send).await?;
-        Ok(taker.into_reader(OPERATION, self.options.idle_timeout))
     }
 }
 

@@ -8,15 +8,19 @@ mod dry_run;
 mod fault;
 mod feed;
 mod pool;
+mod reads;
+mod reference;
 mod registration;
 mod stream;
 mod transport;
 
-pub(crate) use api::{Api, ApiOptions, ReadFrom, StreamInfo, StreamRef};
+pub(crate) use api::{Api, ApiOptions, StreamInfo};
 pub(crate) use directory::Directory;
 pub(crate) use fault::{Class, Fault};
 pub(crate) use feed::Feed;
 pub(crate) use pool::CallPool;
+pub(crate) use reads::ReadFrom;
+pub(crate) use reference::StreamRef;
 pub(crate) use registration::{ConsumerRef, Registration, temporary_name};
 pub(crate) use stream::Stream;
 #[cfg(feature = "postgres")]

@@ -13,7 +13,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     Api, Class, Fault, StreamInfo,
-    api::{NAME_RULE, is_valid_name},
+    reference::{NAME_RULE, is_valid_name},
 };
 use crate::{
     error::{Error, ErrorKind},

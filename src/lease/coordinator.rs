@@ -14,24 +14,23 @@ use tokio::{
 };
 
 use super::{
-    Row, Worker,
+    Worker,
     balance::{self, Holder},
     keeper::Keeper,
     lineage::{self, Origin},
+    survey::Survey,
     table::{Observed, Table},
 };
 use crate::{
     clock::ServiceClock,
     error::Error,
     flow::{Lane, ShardContext},
-    kinesis::{Directory, StreamInfo},
+    kinesis::Directory,
     model::{Checkpoint, ShardKey, WorkerId},
     store::{Lease, StoreError, Write},
 };
 
 const CONCURRENT_WRITES: usize = 32;
-/// How long a listing may take to show a reshard.
-const LISTING_DELAY: Duration = Duration::from_secs(20);
 const SHORTEST_ROUND: Duration = Duration::from_millis(25);
 
 type StartReading = dyn Fn(Arc<Lane>, &Lease) + Send + Sync;
@@ -54,18 +53,6 @@ pub(crate) struct Coordinator {
     /// row is a twin's, and must expire first.
     claimed: BTreeSet<ShardKey>,
     has_balanced: bool,
-}
-
-/// What a scan says to do.
-#[derive(Default)]
-struct Survey {
-    create: Vec<Vec<Lease>>,
-    delete: Vec<Lease>,
-    ready: Vec<ShardKey>,
-    /// Some row cannot be judged before another scan, or a newer listing.
-    undecided: bool,
-    /// Another scan will do, so it need not wait.
-    rescan: bool,
 }
 
 impl Coordinator {
@@ -126,7 +113,8 @@ impl Coordinator {
                         self.table.interrupt();
                     }
                     self.table.observe(leases, Instant::now());
-                    let survey = self.survey()?;
+                    let mut survey = Survey::of(&self.table, &self.streams, self.clock.now())?;
+                    *worker.rows.lock() = std::mem::take(&mut survey.rows).into();
                     self.act(survey, began, keepers).await
                 }
                 Err(error) => Err(error),
@@ -150,56 +138,6 @@ impl Coordinator {
             };
             stop.run_until_cancelled(pause).await;
         }
-    }
-
-    fn survey(&self) -> Result<Survey, Error> {
-        let mut survey = Survey::default();
-        let mut published = Vec::new();
-        for LeasedStream { origin, directory, .. } in &self.streams {
-            let (listing, listed) = directory.dated_listing();
-            let (observed, rows) = (self.table.of_stream(&origin.stream), self.table.rows_of(&origin.stream));
-            if rows.values().any(|row| row.predates(origin.stream_created)) {
-                return Err(StreamInfo::recreated(&origin.stream));
-            }
-            // By an old listing, a shard that others have finished and cleaned up would look new.
-            let is_outdated = observed
-                .clone()
-                .any(|row| row.first_seen > listed && listing.get(row.lease.key.shard_id()).is_none());
-            let ended_while_listed_open = observed.clone().filter(|row| {
-                row.lease.is_finished()
-                    && listing.get(row.lease.key.shard_id()).is_some_and(|shard| !shard.closed)
-            });
-            // KCL's rows do not say which stream they are of, but a shard never opens again.
-            if ended_while_listed_open.clone().any(|row| listed > row.changed + LISTING_DELAY) {
-                return Err(StreamInfo::recreated(&origin.stream));
-            }
-            let lacks_children = ended_while_listed_open.count() > 0;
-            if is_outdated || lacks_children {
-                directory.request_refresh();
-                survey.undecided = true;
-            }
-            let missing = lineage::missing_rows(&listing, &rows, origin, self.clock.now());
-            let is_missing = |id| missing.iter().flatten().any(|row| row.key.shard_id() == id);
-            for Observed { lease, seen_twice, .. } in observed {
-                let waits_for_parent =
-                    lineage::waits_for_parent(lease, &rows) || lease.parents.iter().any(is_missing);
-                if lease.is_finished() {
-                    survey.delete.extend(
-                        (!is_outdated && lineage::is_spent(lease, &listing, &rows)).then(|| lease.clone()),
-                    );
-                } else if !seen_twice && lease.parents.iter().any(|id| !rows.contains_key(id)) {
-                    (survey.undecided, survey.rescan) = (true, true);
-                } else if !waits_for_parent {
-                    survey.ready.push(lease.key.clone());
-                }
-                published.push(Row { lease: lease.clone(), waits_for_parent });
-            }
-            if !is_outdated {
-                survey.create.extend(missing);
-            }
-        }
-        *self.worker.rows.lock() = published.into();
-        Ok(survey)
     }
 
     /// Returns when the next round is due.

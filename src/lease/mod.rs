@@ -8,6 +8,7 @@ mod keeper;
 pub(crate) mod lineage;
 #[cfg(test)]
 mod simulation;
+mod survey;
 mod table;
 
 use std::{sync::Arc, time::Duration};

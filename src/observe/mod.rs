@@ -15,7 +15,7 @@ pub(crate) use observer::Observer;
 #[cfg(feature = "server")]
 pub(crate) use server::router;
 pub use snapshot::{
-    Bottleneck, Memory, Phase, Reading, ShardSnapshot, ShardState, Snapshot, StreamSnapshot, Throughput,
+    Bottleneck, MemoryUsage, Phase, Reading, ShardSnapshot, ShardState, Snapshot, StreamSnapshot, Throughput,
     Waits,
 };
 

@@ -11,7 +11,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Memory, Phase, ShardSnapshot, Snapshot, StreamSnapshot, bottleneck, series,
+    MemoryUsage, Phase, ShardSnapshot, Snapshot, StreamSnapshot, bottleneck, series,
     shard::{self, Window},
 };
 use crate::{
@@ -157,7 +157,7 @@ impl Observer {
             throughput: Window { before: before.total, now: total, elapsed }.throughput(),
             lag: readings.clone().map(|reading| reading.lag).max().unwrap_or_default(),
             unacked_records: readings.map(|reading| reading.unacked_records).sum(),
-            memory: Memory {
+            memory: MemoryUsage {
                 limit_bytes: usage.limit,
                 buffered_bytes: usage.used,
                 window_bytes: usage.reserved,

@@ -26,7 +26,7 @@ pub struct Snapshot {
     /// Records that are delivered and not acknowledged.
     pub unacked_records: usize,
     /// The byte budget.
-    pub memory: Memory,
+    pub memory: MemoryUsage,
     /// The failure of a call to Kinesis that is being retried and concerns no single shard.
     pub kinesis_error: Option<String>,
     /// The lease store's failure, while it is being retried.
@@ -97,7 +97,7 @@ pub struct Throughput {
 /// The byte budget.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Memory {
+pub struct MemoryUsage {
     /// The whole of it.
     pub limit_bytes: usize,
     /// Taken by events that are being read, queued or in hand.

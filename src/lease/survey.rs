@@ -1,0 +1,75 @@
+//! Holding a scan of the table against the streams' listings.
+
+use std::time::{Duration, SystemTime};
+
+use super::{
+    LeasedStream, Row, lineage,
+    table::{Observed, Table},
+};
+use crate::{error::Error, kinesis::StreamInfo, model::ShardKey, store::Lease};
+
+/// How long a listing may take to show a reshard.
+const LISTING_DELAY: Duration = Duration::from_secs(20);
+
+/// What a scan says to do.
+#[derive(Default)]
+pub(super) struct Survey {
+    pub(super) rows: Vec<Row>,
+    pub(super) create: Vec<Vec<Lease>>,
+    pub(super) delete: Vec<Lease>,
+    pub(super) ready: Vec<ShardKey>,
+    /// Some row cannot be judged before another scan, or a newer listing.
+    pub(super) undecided: bool,
+    /// Another scan will do, so it need not wait.
+    pub(super) rescan: bool,
+}
+
+impl Survey {
+    pub(super) fn of(table: &Table, streams: &[LeasedStream], now: SystemTime) -> Result<Self, Error> {
+        let mut survey = Self::default();
+        for LeasedStream { origin, directory, .. } in streams {
+            let (listing, listed) = directory.dated_listing();
+            let (observed, rows) = (table.of_stream(&origin.stream), table.rows_of(&origin.stream));
+            if rows.values().any(|row| row.predates(origin.stream_created)) {
+                return Err(StreamInfo::recreated(&origin.stream));
+            }
+            // By an old listing, a shard that others have finished and cleaned up would look new.
+            let is_outdated = observed
+                .clone()
+                .any(|row| row.first_seen > listed && listing.get(row.lease.key.shard_id()).is_none());
+            let ended_while_listed_open = observed.clone().filter(|row| {
+                row.lease.is_finished()
+                    && listing.get(row.lease.key.shard_id()).is_some_and(|shard| !shard.closed)
+            });
+            // KCL's rows do not say which stream they are of, but a shard never opens again.
+            if ended_while_listed_open.clone().any(|row| listed > row.changed + LISTING_DELAY) {
+                return Err(StreamInfo::recreated(&origin.stream));
+            }
+            let lacks_children = ended_while_listed_open.count() > 0;
+            if is_outdated || lacks_children {
+                directory.request_refresh();
+                survey.undecided = true;
+            }
+            let missing = lineage::missing_rows(&listing, &rows, origin, now);
+            let is_missing = |id| missing.iter().flatten().any(|row| row.key.shard_id() == id);
+            for Observed { lease, seen_twice, .. } in observed {
+                let waits_for_parent =
+                    lineage::waits_for_parent(lease, &rows) || lease.parents.iter().any(is_missing);
+                if lease.is_finished() {
+                    survey.delete.extend(
+                        (!is_outdated && lineage::is_spent(lease, &listing, &rows)).then(|| lease.clone()),
+                    );
+                } else if !seen_twice && lease.parents.iter().any(|id| !rows.contains_key(id)) {
+                    (survey.undecided, survey.rescan) = (true, true);
+                } else if !waits_for_parent {
+                    survey.ready.push(lease.key.clone());
+                }
+                survey.rows.push(Row { lease: lease.clone(), waits_for_parent });
+            }
+            if !is_outdated {
+                survey.create.extend(missing);
+            }
+        }
+        Ok(survey)
+    }
+}
