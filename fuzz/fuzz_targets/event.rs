@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = kinesis_fanout_fuzz::event(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    kinesis_fanout_fuzz::event(bytes);
+});

@@ -219,7 +219,7 @@ impl<H: Handler> Runner<H> {
             }
         };
         let message = format!(
-            "{what}: {}. The checkpoint has not passed it: fix the cause, or dead-letter such records, and start again",
+            "{what}: {}. The checkpoint has not passed it: fix the cause and start again, or dead-letter the records if they are at fault",
             describe(&*error)
         );
         self.alarm.raise(Error::new(ErrorKind::Handler, message).in_shard(self.lane.key()).caused_by(error));

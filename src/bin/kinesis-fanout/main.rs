@@ -14,7 +14,7 @@ mod terminal;
 
 use std::{io, process::ExitCode};
 
-use clap::Parser;
+use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 use commands::Command;
 use logging::LogOptions;
 use options::Usage;
@@ -39,7 +39,9 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, log } = Cli::parse();
+    let matches =
+        Cli::command().mut_args(unless_empty).mut_subcommands(|it| it.mut_args(unless_empty)).get_matches();
+    let Cli { command, log } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     log.install();
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
@@ -48,6 +50,14 @@ fn main() -> ExitCode {
             log.report(&error);
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
+    }
+}
+
+/// An empty variable counts as unset, as templates for containers expect.
+fn unless_empty(option: Arg) -> Arg {
+    match option.get_env().and_then(std::env::var_os) {
+        Some(value) if value.is_empty() => option.env(None),
+        _ => option,
     }
 }
 

@@ -18,23 +18,22 @@ pub(crate) fn stop_token() -> io::Result<CancellationToken> {
 }
 
 #[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
+struct Signals(Vec<tokio::signal::unix::Signal>);
 
 #[cfg(unix)]
 impl Signals {
     async fn recv(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+        futures::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
 }
 
 #[cfg(unix)]
 fn listen() -> io::Result<Signals> {
     use tokio::signal::unix::{SignalKind, signal};
-    Ok(Signals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    // A terminal that closes stops us cleanly too. Under `nohup` there is none, and SIGHUP stays ignored.
+    let hangup = io::IsTerminal::is_terminal(&io::stderr()).then(SignalKind::hangup);
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+    kinds.map(signal).collect::<Result<_, _>>().map(Signals)
 }
 
 #[cfg(windows)]

@@ -80,6 +80,17 @@ async fn a_closed_pipe_is_a_clean_stop_and_a_full_disk_a_failure_and_neither_los
 }
 
 #[tokio::test]
+async fn a_reader_that_leaves_a_quiet_stream_stops_it() {
+    let kinesis = Kinesis::new(1).await;
+    kinesis.put(0..1);
+    let sandbox = Sandbox::new(&kinesis);
+    let mut tail = sandbox.start(sandbox.command("consume orders --from 1h").stdout(Stdio::piped()));
+    soon(tail.child.stdout.take().unwrap().read_u8()).await.unwrap();
+    tail.wait().await.success();
+    assert!(kinesis.sim.consumers(STREAM).unwrap().is_empty());
+}
+
+#[tokio::test]
 async fn with_stdout_blocked_shutdown_times_out_and_a_second_signal_exits_at_once() {
     let kinesis = Kinesis::new(1).await;
     kinesis.put_bulk(0, 0..100, 10_000);

@@ -34,6 +34,7 @@ async fn a_record_that_does_not_unpack_or_is_too_large_stops_it_or_becomes_a_dea
             &find(sandbox.run(&format!("{line} --dead-letter dead.jsonl")).await.success()),
             2,
         );
+        sandbox.run(&format!("{} --dead-letter /dev/null", line.replace("--app app", ""))).await.success();
         let letters = fs::read_to_string(sandbox.path("dead.jsonl")).unwrap();
         assert_eq!(letters.lines().count(), 4, "{letters}");
         assert_mentions(letters, &[r#""data":"plain","error":"it is not valid"#, "--max-unpacked"]);

@@ -44,8 +44,10 @@ async fn what_may_pass_is_retried_with_the_users_headers_and_no_secret_is_logged
             _ => status(204),
         }
     });
-    let (server, sandbox) =
-        (server.await, Sandbox::new(&kinesis).with("KINESIS_FANOUT_HEADER", "Authorization: Bearer hunter2"));
+    let (server, sandbox) = (
+        server.await,
+        Sandbox::new(&kinesis).with("KINESIS_FANOUT_HEADER", "Authorization: Bearer hunter2\n"),
+    );
     let stderr = sandbox
         .run(&format!("{ALL} --sink {}/in?token=hunter2 --http-timeout 1s", server.url))
         .await

@@ -19,11 +19,24 @@ async fn a_bad_option_exits_with_2_and_is_named() {
         ("--app app --checkpoints mysql://user:hunter2@127.0.0.1/db", "--checkpoints"),
         ("--app app --checkpoints postgres://user:hunter2@127.0.0.1:port/db", "PostgreSQL URL"),
         ("--sink http://127.0.0.1:1 --header hunter2", "Name: value"),
+        ("--sink http://127.0.0.1:1 --header content-length:5", "Content-Length"),
     ] {
         let stderr = sandbox.run(&format!("consume orders {options}")).await.failure(2);
         assert_mentions(&stderr, &[complaint]);
         assert!(!stderr.contains("hunter2"), "{stderr}");
     }
+}
+
+#[tokio::test]
+async fn an_empty_variable_is_unset_and_a_tilde_is_the_home_folder() {
+    let kinesis = Kinesis::new(1).await;
+    let empty = ["KINESIS_FANOUT_FROM", "KINESIS_FANOUT_LISTEN", "KINESIS_FANOUT_LOG_FORMAT"];
+    let sandbox = empty.into_iter().fold(Sandbox::new(&kinesis), |sandbox, name| sandbox.with(name, ""));
+    sandbox
+        .run("consume orders --until-caught-up --app app --checkpoints sqlite://~/db --sink file://~/out")
+        .await
+        .success();
+    assert!(sandbox.path("db").is_file() && sandbox.path("out").is_dir());
 }
 
 #[tokio::test]

@@ -72,7 +72,7 @@ impl Put {
             // What came before a bad line is still written.
             let reading = self.read_call(&mut input, written, &mut entries);
             let count = entries.len();
-            (self.send(&client, entries).await.and(reading.map(|()| written += count)))
+            (self.send(&client, entries).await.inspect(|()| written += count).and(reading))
                 .with_context(|| format!("stream {}, after {written} lines", self.stream))?;
             if count == 0 {
                 tracing::info!("put {written} records into {}", self.stream);

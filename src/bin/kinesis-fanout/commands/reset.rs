@@ -46,6 +46,11 @@ impl Reset {
         let shown = terminal::print(terminal::table(["SHARD", "CHECKPOINT", "BECOMES"], rows));
         ensure!(shown.is_ok(), "cannot show the changes, so none was made");
         let count = plan.changes().len();
+        if plan.changes().iter().all(|change| change.before().is_none()) {
+            tracing::warn!(
+                "this application has no checkpoints here yet. Are --app and --checkpoints those of `consume`?"
+            );
+        }
         let agreed = self.yes || terminal::confirm(&format!("Change these {count} checkpoints?"))?;
         ensure!(agreed, "nothing was changed. Answer yes, or pass --yes");
         admin.reset(plan).await?;

@@ -37,7 +37,7 @@ impl AwsOptions {
         }
         let aws = loader.load().await;
         ensure!(
-            aws.region().is_some(),
+            aws.region().is_some_and(|region| !region.as_ref().is_empty()),
             "no AWS region is set. Pass --region, set AWS_REGION, or use a profile that has one"
         );
         Ok(aws)

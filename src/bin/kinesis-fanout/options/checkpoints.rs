@@ -4,7 +4,7 @@ use anyhow::Context;
 use aws_config::SdkConfig;
 use kinesis_fanout::store::{DynamoDb, LeaseStore, Postgres, Sqlite};
 
-use super::Usage;
+use super::{Usage, values};
 
 /// Where checkpoints are kept.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ impl Checkpoints {
         let (scheme, rest) = url.split_once("://").unwrap_or_default();
         match (scheme.to_ascii_lowercase().as_str(), rest) {
             ("sqlite", path) if !["", ":memory:"].contains(&path) => {
-                Ok(Self::Sqlite(std::path::absolute(path)?))
+                Ok(Self::Sqlite(std::path::absolute(values::path(path))?))
             }
             ("dynamodb", table) if !table.is_empty() => {
                 Ok(Self::DynamoDb(table.trim_end_matches('/').into()))

@@ -3,6 +3,7 @@
 use std::{
     ffi::OsStr,
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
     time::{Duration, SystemTime},
 };
 
@@ -69,6 +70,11 @@ pub(crate) fn start(text: &str) -> Result<StartAt, &'static str> {
             .map(|time| StartAt::Time(time.max(SystemTime::UNIX_EPOCH)))
             .ok_or("write latest, trim-horizon, a time such as 2026-01-31T12:00:00Z, or a duration ago such as 1h30m"),
     }
+}
+
+/// A shell leaves the `~` of `file://~/out` as it is.
+pub(crate) fn path(text: &str) -> PathBuf {
+    text.strip_prefix("~/").and_then(|rest| Some(dirs::home_dir()?.join(rest))).unwrap_or_else(|| text.into())
 }
 
 /// A bare port means loopback.

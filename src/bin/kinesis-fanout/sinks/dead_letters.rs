@@ -27,10 +27,11 @@ impl DeadLetters {
         let mut line = Vec::new();
         JsonLines::new(shard).write(record, record.data(), Some(error), &mut line);
         let (path, mut file) = (&self.0.0, self.0.1.lock());
-        let length = file.metadata()?.len();
-        (file.write_all(&line).and_then(|()| file.sync_data()))
+        let before = file.metadata()?;
+        // A pipe or a device has nothing to sync.
+        (file.write_all(&line).and_then(|()| if before.is_file() { file.sync_data() } else { Ok(()) }))
             // Half a line would spoil the next one.
-            .inspect_err(|_| drop(file.set_len(length)))
+            .inspect_err(|_| drop(file.set_len(before.len())))
             .with_context(|| format!("cannot write to the dead-letter file {}", path.display()))?;
         tracing::warn!(shard = %shard.key(), "set the record {} aside: {error}", record.sequence_number());
         Ok(())

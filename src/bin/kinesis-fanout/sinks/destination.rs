@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use object_store::path::Path;
 use url::Url;
 
-use crate::options::Usage;
+use crate::options::{Usage, values};
 
 /// What `--sink` names.
 pub(crate) enum Destination {
@@ -23,7 +23,7 @@ impl Destination {
         Ok(match (scheme.to_ascii_lowercase().as_str(), rest.split_once('/').unwrap_or((rest, ""))) {
             ("stdout", _) if rest.is_empty() => Self::Stdout,
             ("null", _) if rest.is_empty() => Self::Null,
-            ("file", _) if !rest.is_empty() => Self::Folder(rest.into()),
+            ("file", _) if !rest.is_empty() => Self::Folder(values::path(rest)),
             ("s3", (bucket, prefix)) if !bucket.is_empty() => Self::S3 {
                 bucket: bucket.into(),
                 prefix: Path::parse(prefix).map_err(|error| invalid(&error))?,

@@ -9,7 +9,9 @@ use clap::Args;
 use kinesis_fanout::{Batch, BoxError, ConsumerBuilder, DeadLetter, FailurePolicy, Handler, Unavailable};
 use reqwest::{
     Client, Response, StatusCode,
-    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
+    header::{
+        CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER, TRANSFER_ENCODING,
+    },
     redirect,
 };
 use tokio::sync::Semaphore;
@@ -80,9 +82,15 @@ impl Poster {
         format: FormatOptions,
         memory: usize,
     ) -> anyhow::Result<Self> {
-        let headers = options.headers.iter().map(|text| parse_header(text)).collect::<Option<HeaderMap>>();
+        let headers = options.headers.iter().filter(|text| !text.trim().is_empty());
+        let headers = headers.map(|text| parse_header(text)).collect::<Option<HeaderMap>>();
         let mut headers =
             headers.ok_or_else(|| Usage::error("write each --header as 'Name: value', in visible ASCII"))?;
+        if headers.contains_key(CONTENT_LENGTH) || headers.contains_key(TRANSFER_ENCODING) {
+            return Err(Usage::error(
+                "--header cannot set Content-Length or Transfer-Encoding, which would cut the records short",
+            ));
+        }
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/x-ndjson"));
         // Following a redirect could turn the POST into a GET, whose success would lose the batch.
         let client = Client::builder()

@@ -13,7 +13,24 @@ use super::{Lines, Pulled};
 pub(super) const PIECE_BYTES: usize = 128 << 10;
 
 pub(super) async fn write(consumer: Consumer, lines: Lines) -> anyhow::Result<Pulled> {
+    #[cfg(unix)]
+    let _watch = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(stop_when_closed(consumer.handle())));
     on_own_thread(consumer, lines, || io::stdout().lock()).await
+}
+
+/// On a quiet stream no write would find out that `head` has left.
+#[cfg(unix)]
+async fn stop_when_closed(handle: kinesis_fanout::Handle) {
+    use std::os::fd::AsFd;
+
+    use tokio::{io::Interest, net::unix::pipe::Receiver};
+    // As a receiver it wakes on errors alone, and stays blocking. A file cannot be watched, and has
+    // no reader to lose.
+    if let Ok(stdout) = io::stdout().as_fd().try_clone_to_owned().and_then(Receiver::from_owned_fd_unchecked)
+        && stdout.ready(Interest::ERROR).await.is_ok()
+    {
+        handle.shutdown();
+    }
 }
 
 /// Records are still decoded where they could turn out to be poison.

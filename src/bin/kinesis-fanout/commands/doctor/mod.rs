@@ -79,6 +79,9 @@ impl Doctor {
         policy.allow_sink(&sink);
         let policy = serde_json::to_string_pretty(&policy)?;
         if self.policy {
+            if let Err(error) = &admin {
+                tracing::warn!("{error}. The policy allows any account, and lacks any KMS key");
+            }
             return Ok(terminal::print(policy)?);
         }
 
