@@ -25,9 +25,9 @@ pub fn event(json: &[u8]) -> Option<usize> {
 }
 
 pub fn frame(bytes: &[u8]) {
-    drop(bytes.first_chunk().map(wire::frame_length));
     let sealed = [bytes, &crc32fast::hash(bytes).to_be_bytes()].concat();
-    drop(sealed.first_chunk().map(wire::frame_length));
+    let length = sealed.first_chunk().and_then(|prelude| wire::frame_length(prelude).ok());
+    assert!(length <= Some(wire::MAX_FRAME_BYTES));
     if let Ok(wire::Frame::Event(json)) = wire::parse_frame(&sealed) {
         event(json);
     }
