@@ -35,6 +35,8 @@ struct State {
 
 impl World {
     pub(super) fn new(seed: u64, shards: usize) -> Arc<Self> {
+        // For the jitter of backoffs.
+        fastrand::seed(seed);
         let history = History::new(shards);
         Arc::new(Self {
             scope: Scope::new("app", [ScopedStream::new(STREAM, "0", std::time::UNIX_EPOCH)]),

@@ -33,11 +33,12 @@ async fn each_start_position_begins_where_it_says() {
 
 #[tokio::test]
 async fn latest_skips_nothing_across_a_reconnect_even_with_a_wrong_local_clock() {
-    for service_time in [SystemTime::now(), SystemTime::now() - HOUR, SystemTime::now() + HOUR] {
+    for hours in [0, 1, 2] {
+        let service_time = || SystemTime::now() - HOUR + HOUR * hours;
         let kinesis = Kinesis::new(1).await;
-        kinesis.sim.set_time(service_time - HOUR / 60);
+        kinesis.sim.set_time(service_time() - HOUR / 60);
         kinesis.put(100..105);
-        kinesis.sim.set_time(service_time);
+        kinesis.sim.set_time(service_time());
         kinesis.sim.inject(Injection::on_event(Fault::Reset).times(usize::MAX));
         let mut consumer = kinesis.consumer().start_at(StartAt::Latest).start().await.unwrap();
         kinesis.put(0..5);

@@ -33,6 +33,18 @@ async fn until_reading(worker: &Process, shards: usize) {
     .await;
 }
 
+/// Not in the middle of a SQLite commit, whose lock would hold up every other worker too.
+fn freeze(worker: &Process, sandbox: &Sandbox) {
+    let database = rusqlite::Connection::open(sandbox.path("leases.db")).unwrap();
+    loop {
+        worker.signal(Signal::SIGSTOP);
+        if database.execute_batch("BEGIN IMMEDIATE; ROLLBACK").is_ok() {
+            return;
+        }
+        worker.signal(Signal::SIGCONT);
+    }
+}
+
 /// Joins, SIGTERM, `kill -9` and SIGSTOP under load, with the default lease and the service's 5 s
 /// rule. With `--nocapture` it prints how long each took; nothing is asserted about that.
 pub async fn survives_joins_and_exits(checkpoints: &str, configure: impl FnOnce(Sandbox) -> Sandbox) {
@@ -77,7 +89,7 @@ pub async fn survives_joins_and_exits(checkpoints: &str, configure: impl FnOnce(
 
         let fourth = worker("fourth");
         timed("join", &fourth, SHARDS / 2).await;
-        third.signal(Signal::SIGSTOP);
+        freeze(&third, &sandbox);
         timed("SIGSTOP", &fourth, SHARDS).await;
         third.signal(Signal::SIGCONT);
         third.until_says("lost the lease").await;
