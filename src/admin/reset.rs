@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use tokio::time::{Instant, sleep};
 
-use super::Admin;
+use super::{ATTEMPTS, Admin};
 use crate::{
     error::{Error, ErrorKind},
     lease::lineage::Rows,
@@ -95,6 +95,7 @@ impl Admin {
     /// With [`ErrorKind::LeasesHeld`] if a lease has changed since the plan, or if the store fails.
     pub async fn reset(&self, plan: ResetPlan) -> Result<(), Error> {
         const CHANGED: &str = "a worker has changed the leases since the reset was planned";
+        self.store.prepare(ATTEMPTS).await?;
         let stored = self.store.list().await?;
         let planned: BTreeMap<_, _> =
             plan.0.iter().filter_map(|change| Some((&change.key, change.old.as_ref()?))).collect();

@@ -46,7 +46,16 @@ pub enum Standing {
 }
 
 impl Admin {
-    /// Every shard of the streams, in order. Like a consumer, it creates a store's missing table.
+    /// Whether the store's table is there. A consumer or a [reset](Self::reset) creates it.
+    ///
+    /// # Errors
+    ///
+    /// If the store fails.
+    pub async fn store_exists(&self) -> Result<bool, Error> {
+        Ok(self.store.exists(ATTEMPTS).await?)
+    }
+
+    /// Every shard of the streams, in order.
     ///
     /// # Errors
     ///
@@ -97,6 +106,9 @@ impl Admin {
     }
 
     pub(super) async fn leases(&self) -> Result<Vec<Lease>, Error> {
+        if !self.store_exists().await? {
+            return Ok(Vec::new());
+        }
         self.store.prepare(ATTEMPTS).await?;
         Ok(self.store.list().await?)
     }

@@ -105,6 +105,12 @@ impl Batch {
         self.ack
     }
 
+    /// Adds one to the shard's count of dead letters, for a record that your own code set aside. A
+    /// [`FailurePolicy`](crate::FailurePolicy) counts its own.
+    pub fn count_dead_letter(&self) {
+        self.loan.0.credit.lane.meter(|meter| meter.counters.dead_lettered += 1);
+    }
+
     /// A copy of some of the records for one call of a handler. What the handler does with it
     /// counts only if the attempt is then [accepted](Attempt::accept).
     pub(crate) fn attempt(&self, part: Range<usize>) -> (Self, Attempt) {

@@ -120,16 +120,27 @@ impl StoreClient {
     }
 
     /// Tries `attempts` times; without that, until it succeeds or needs a person.
-    pub(crate) async fn prepare(&self, attempts: Option<u32>) -> Result<(), StoreError> {
+    async fn insist<T, F>(&self, attempts: Option<u32>, call: impl Fn() -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
         let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
         let mut tried = 0;
         loop {
             tried += 1;
-            match self.call(PREPARE_TIMEOUT, self.store.prepare(&self.scope)).await {
+            match self.call(PREPARE_TIMEOUT, call()).await {
                 Err(error) if error.is_transient() && Some(tried) != attempts => backoff.wait().await,
                 outcome => return outcome,
             }
         }
+    }
+
+    pub(crate) async fn exists(&self, attempts: Option<u32>) -> Result<bool, StoreError> {
+        self.insist(attempts, || self.store.exists()).await
+    }
+
+    pub(crate) async fn prepare(&self, attempts: Option<u32>) -> Result<(), StoreError> {
+        self.insist(attempts, || self.store.prepare(&self.scope)).await
     }
 
     pub(crate) async fn list(&self) -> Result<Vec<Lease>, StoreError> {

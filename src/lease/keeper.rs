@@ -111,12 +111,15 @@ impl Keeper {
         let is_ours = |stored: &Lease| {
             stored.owner == self.lease.owner && stored.fencing_token == self.lease.fencing_token
         };
+        let has_twin = stored.as_ref().is_some_and(|stored| stored.owner == self.lease.owner);
         if let Some(stored) = stored.filter(is_ours) {
             self.adopt(stored);
             return Ok(Renewal::Outdated);
         }
         if !leaving {
-            tracing::warn!(shard = %self.lease.key, "lost the lease; what is not acknowledged will be read again");
+            let to =
+                if has_twin { " to a worker with the same id, which each should have to itself" } else { "" };
+            tracing::warn!(shard = %self.lease.key, "lost the lease{to}; what is not acknowledged will be read again");
         }
         self.lane.close(StopReason::LeaseLost);
         Ok(Renewal::Over)

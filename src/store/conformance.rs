@@ -42,6 +42,7 @@ fn blank(shard: &str) -> Lease {
 impl Suite<'_> {
     async fn run(&self) -> Result<(), StoreError> {
         self.store.prepare(&self.scope).await?;
+        assert!(self.store.exists().await?, "`exists` after `prepare`");
         assert_eq!(self.store.list(&self.scope).await?, [], "the store must start empty");
         self.every_field_is_kept_and_cleared().await?;
         self.writes_are_conditional().await?;

@@ -42,7 +42,13 @@ use crate::{
 /// each call and retries it, so a method may be dropped at any await, and should not retry itself.
 #[async_trait]
 pub trait LeaseStore: fmt::Debug + Send + Sync + 'static {
-    /// Connects, and creates or checks the schema. It succeeds before any other call is made.
+    /// Whether the table is there. It creates nothing, and lets those who only look leave a missing
+    /// table missing.
+    async fn exists(&self) -> Result<bool, StoreError> {
+        Ok(true)
+    }
+
+    /// Connects, and creates or checks the schema. It succeeds before any call below is made.
     async fn prepare(&self, scope: &Scope) -> Result<(), StoreError>;
 
     /// Every lease of the scope's application and streams, in any order.
@@ -63,6 +69,10 @@ pub trait LeaseStore: fmt::Debug + Send + Sync + 'static {
 
 #[async_trait]
 impl<S: LeaseStore + ?Sized> LeaseStore for Arc<S> {
+    async fn exists(&self) -> Result<bool, StoreError> {
+        (**self).exists().await
+    }
+
     async fn prepare(&self, scope: &Scope) -> Result<(), StoreError> {
         (**self).prepare(scope).await
     }

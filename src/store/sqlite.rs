@@ -136,6 +136,11 @@ impl Shared {
             .map_err(|failure| self.explain(failure))
     }
 
+    fn has_table(&self) -> Result<bool, Failure> {
+        Ok(self.path.try_exists().map_err(StoreError::permanent)?
+            && has_schema(&Connection::open(&self.path)?)?)
+    }
+
     fn open(&self) -> Result<Connection, Failure> {
         if let Some(folder) = self.path.parent() {
             std::fs::create_dir_all(folder).map_err(StoreError::permanent)?;
@@ -191,6 +196,12 @@ fn has_schema(connection: &Connection) -> Result<bool, Failure> {
 
 #[async_trait]
 impl LeaseStore for Sqlite {
+    async fn exists(&self) -> Result<bool, StoreError> {
+        let shared = self.0.clone();
+        let looking = move || shared.has_table().map_err(|failure| shared.explain(failure));
+        tokio::task::spawn_blocking(looking).await.map_err(StoreError::transient)?
+    }
+
     async fn prepare(&self, _: &Scope) -> Result<(), StoreError> {
         self.read(|_| Ok(())).await
     }

@@ -88,17 +88,21 @@ impl DynamoDb {
         }
     }
 
+    /// `None` if there is no such table.
+    async fn table_status(&self) -> Result<Option<TableStatus>, StoreError> {
+        match self.client.describe_table().table_name(&self.table).send().await {
+            Ok(reply) => Ok(reply.table.and_then(|table| table.table_status).or(Some(TableStatus::Active))),
+            Err(error) if error.code() == Some("ResourceNotFoundException") => Ok(None),
+            Err(error) => Err(self.explain("DescribeTable", &error)),
+        }
+    }
+
     async fn ensure_table(&self) -> Result<(), StoreError> {
         loop {
-            match self.client.describe_table().table_name(&self.table).send().await {
-                Ok(reply) => match reply.table.and_then(|table| table.table_status) {
-                    Some(TableStatus::Creating | TableStatus::Deleting) => {}
-                    _ => return Ok(()),
-                },
-                Err(error) if error.code() == Some("ResourceNotFoundException") => {
-                    self.create_table().await?
-                }
-                Err(error) => return Err(self.explain("DescribeTable", &error)),
+            match self.table_status().await? {
+                None => self.create_table().await?,
+                Some(TableStatus::Creating | TableStatus::Deleting) => {}
+                Some(_) => return Ok(()),
             }
             tokio::time::sleep(TABLE_POLL_INTERVAL).await;
         }
@@ -140,6 +144,10 @@ impl DynamoDb {
 
 #[async_trait]
 impl LeaseStore for DynamoDb {
+    async fn exists(&self) -> Result<bool, StoreError> {
+        Ok(!matches!(self.table_status().await?, None | Some(TableStatus::Deleting)))
+    }
+
     async fn prepare(&self, scope: &Scope) -> Result<(), StoreError> {
         self.ensure_table().await?;
         let layouts = layout::choose(scope, &self.scan().await?).map_err(|why| self.refuse(why))?;

@@ -130,20 +130,29 @@ fn explain(error: tokio_postgres::Error) -> StoreError {
     StoreError::transient(message)
 }
 
-async fn read_or_create_version(client: &Client) -> Result<i64, tokio_postgres::Error> {
-    let is = |error: &tokio_postgres::Error, state| error.code() == Some(state);
+async fn read_version(client: &Client) -> Result<Option<i64>, tokio_postgres::Error> {
     match client.query_typed_one(sql::READ_VERSION, &[]).await {
-        Err(error) if is(&error, &SqlState::UNDEFINED_TABLE) => {}
-        row => return row?.try_get(0),
+        Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => Ok(None),
+        row => row?.try_get(0),
+    }
+}
+
+async fn read_or_create_version(client: &Client) -> Result<i64, tokio_postgres::Error> {
+    if let Some(version) = read_version(client).await? {
+        return Ok(version);
     }
     match client.batch_execute(&format!("{LOCK_SCHEMA}; {}", sql::CREATE_SCHEMA)).await {
-        Err(error) if !is(&error, &SqlState::DUPLICATE_TABLE) => Err(error),
+        Err(error) if error.code() != Some(&SqlState::DUPLICATE_TABLE) => Err(error),
         _ => client.query_typed_one(sql::READ_VERSION, &[]).await?.try_get(0),
     }
 }
 
 #[async_trait]
 impl LeaseStore for Postgres {
+    async fn exists(&self) -> Result<bool, StoreError> {
+        Ok(self.with_client(read_version).await?.is_some())
+    }
+
     async fn prepare(&self, _: &Scope) -> Result<(), StoreError> {
         let version = self.with_client(read_or_create_version).await?;
         sql::check_version(version).map_err(|message| StoreError::permanent(format!("PostgreSQL: {message}")))

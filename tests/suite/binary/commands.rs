@@ -91,3 +91,9 @@ async fn reset_refuses_live_workers_asks_first_rewinds_and_skips() {
     kinesis.put(30..31);
     assert_eq!(sandbox.run(CATCH_UP).await.success(), "<30>\n");
 }
+
+#[tokio::test]
+async fn looking_at_a_store_creates_nothing() {
+    let kinesis = Kinesis::new(1).await;
+    store::assert_looking_creates_nothing(&Sandbox::new(&kinesis), "sqlite://new/leases.db").await;
+}

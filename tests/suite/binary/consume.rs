@@ -177,3 +177,14 @@ async fn it_goes_through_the_proxy_that_the_environment_names() {
     }
     assert!(tunnels > 0);
 }
+
+#[tokio::test]
+async fn a_second_worker_with_the_same_id_is_pointed_out() {
+    let kinesis = Kinesis::new(1).await;
+    let (sandbox, line) = (Sandbox::new(&kinesis), "consume orders --app app --from 1h --worker-id me");
+    kinesis.put(0..5);
+    let first = sandbox.spawn(line);
+    sandbox.until_output(5).await;
+    let _second = sandbox.spawn(line);
+    first.until_says("a worker with the same id").await;
+}

@@ -3,7 +3,7 @@ use std::{fs, io::Write};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
-use crate::support::{audit::*, process::Sandbox, *};
+use crate::support::{audit::*, http::get, process::Sandbox, *};
 
 const ALL: &str = "consume orders --app app --from trim-horizon --until-caught-up";
 
@@ -60,4 +60,22 @@ async fn cloudwatch_logs_become_one_line_for_each_event() {
         fs::read_to_string(sandbox.path("dead.jsonl")).unwrap(),
         &["not a CloudWatch Logs delivery"],
     );
+}
+
+#[tokio::test]
+async fn dead_letters_show_in_the_metrics() {
+    let kinesis = Kinesis::new(1).await;
+    kinesis.put(0..3);
+    let sandbox = Sandbox::new(&kinesis);
+    let worker =
+        sandbox.spawn("consume orders --from 1h --decompress gzip --dead-letter dead.jsonl --listen 0");
+    let url = format!("{}/metrics", worker.url().await);
+    until_some("they are counted", async || {
+        let text = get(url.clone()).await.1;
+        let mut lines = text.lines();
+        lines
+            .any(|line| line.starts_with("kinesis_fanout_dead_letters_total") && line.ends_with(" 3"))
+            .then_some(())
+    })
+    .await;
 }

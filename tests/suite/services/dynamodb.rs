@@ -112,3 +112,11 @@ async fn the_doctors_policy_covers_every_call_to_the_table() {
     until("every allowed call has been made", || called.lock().is_superset(&allowed)).await;
     assert_eq!(*called.lock(), allowed);
 }
+
+#[tokio::test]
+#[ignore = "needs LocalStack"]
+async fn looking_at_it_creates_nothing() {
+    let kinesis = Kinesis::new(1).await;
+    let sandbox = Sandbox::new(&kinesis).with("AWS_ENDPOINT_URL_DYNAMODB", &localstack());
+    store::assert_looking_creates_nothing(&sandbox, &format!("dynamodb://{}", unique_name())).await;
+}

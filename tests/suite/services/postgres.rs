@@ -69,3 +69,10 @@ async fn a_refused_login_or_certificate_is_named_and_the_password_is_not() {
         assert!(url.contains("hunter2") && !stderr.contains("hunter2"), "{stderr}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn looking_at_it_creates_nothing() {
+    let kinesis = Kinesis::new(1).await;
+    store::assert_looking_creates_nothing(&Sandbox::new(&kinesis), &new_database().await.1).await;
+}

@@ -9,7 +9,7 @@ use kinesis_fanout::{
 };
 use parking_lot::Mutex;
 
-use super::{Kinesis, STREAM, millis};
+use super::{Kinesis, STREAM, assert_mentions, millis, process::Sandbox};
 
 pub const APP: &str = "billing";
 
@@ -94,4 +94,14 @@ impl LeaseStore for TestStore {
     async fn delete(&self, scope: &Scope, key: &ShardKey, expected: u64) -> Result<Write, StoreError> {
         self.admit(true).await?.delete(scope, key, expected).await
     }
+}
+
+/// `url` names a store with no table, which only a reset that is agreed to may create.
+pub async fn assert_looking_creates_nothing(sandbox: &Sandbox, url: &str) {
+    let run = async |command| sandbox.run(&format!("{command} orders --app app --checkpoints {url}")).await;
+    assert_mentions(run("doctor").await.success(), &["no table yet"]);
+    assert_mentions(run("reset --to latest").await.failure(1), &["nothing was changed"]);
+    assert_mentions(run("status").await.failure(1), &["there are no checkpoints"]);
+    run("reset --to trim-horizon --yes").await.success();
+    assert_mentions(run("status").await.success(), &["trim-horizon"]);
 }

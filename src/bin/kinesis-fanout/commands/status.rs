@@ -1,13 +1,13 @@
 use anyhow::ensure;
 use clap::{Args, builder::BoolishValueParser};
 use kinesis_fanout::{
-    ConsumerBuilder, ShardId, StreamName, WorkerId,
+    ShardId, StreamName, WorkerId,
     admin::{Admin, ShardStatus, Standing},
 };
 use serde::Serialize;
 
 use crate::{
-    options::{Checkpoints, Target, Usage},
+    options::{Target, Usage},
     terminal::{self, or_dash, to_the_second},
 };
 
@@ -60,7 +60,14 @@ impl<'a> From<&'a ShardStatus> for Row<'a> {
 
 impl Status {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let admin = Admin::connect(self.builder().await?).await.map_err(Usage::if_config)?;
+        let resolved = self.target.resolve().await?;
+        let admin = Admin::connect(resolved.builder).await.map_err(Usage::if_config)?;
+        if let Some(store) = resolved.checkpoints {
+            ensure!(
+                admin.store_exists().await?,
+                "there are no checkpoints in {store}. Pass the --checkpoints that `consume` uses"
+            );
+        }
         let shards = admin.status().await?;
         if self.json {
             let report = Report { shards: shards.iter().map(Into::into).collect() };
@@ -81,17 +88,5 @@ impl Status {
         });
         let header = ["STREAM", "SHARD", "KIND", "STATE", "OWNER", "LAG", "PARENTS", "CHECKPOINT"];
         Ok(terminal::print(terminal::table(header, rows))?)
-    }
-
-    async fn builder(&self) -> anyhow::Result<ConsumerBuilder> {
-        let resolved = self.target.resolve().await?;
-        if let Some(Checkpoints::Sqlite(path)) = &resolved.checkpoints {
-            ensure!(
-                path.exists(),
-                "there are no checkpoints at {}. Pass the --checkpoints that `consume` uses",
-                path.display()
-            );
-        }
-        Ok(resolved.builder)
     }
 }

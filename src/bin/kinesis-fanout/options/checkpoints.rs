@@ -1,4 +1,4 @@
-use std::{path::PathBuf, sync::Arc};
+use std::{fmt, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
 use aws_config::SdkConfig;
@@ -49,6 +49,16 @@ impl Checkpoints {
             Self::Sqlite(path) => Arc::new(Sqlite::new(path)),
             Self::DynamoDb(table) => Arc::new(DynamoDb::new(aws, table)),
             Self::Postgres(store) => Arc::new(store.clone()),
+        }
+    }
+}
+
+impl fmt::Display for Checkpoints {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(path) => write!(f, "the file {}", path.display()),
+            Self::DynamoDb(table) => write!(f, "the DynamoDB table {table}"),
+            Self::Postgres(_) => f.write_str("the PostgreSQL database"),
         }
     }
 }

@@ -59,6 +59,8 @@ impl Pieces<'_> {
                 record.sequence_number(),
             );
         };
-        dead_letters.append(shard, record, error)
+        dead_letters.append(shard, record, error)?;
+        self.batch.count_dead_letter();
+        Ok(())
     }
 }

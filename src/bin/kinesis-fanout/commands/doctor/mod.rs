@@ -122,15 +122,17 @@ impl Doctor {
             Err(error) => findings.add(Verdict::Note, "consumers", error)?,
         }
         if self.target.app.is_some() {
-            match admin.status().await {
-                Ok(shards) => {
-                    let count = shards.iter().filter(|shard| shard.checkpoint.is_some()).count();
-                    findings.add(
-                        Verdict::Ok,
-                        "store",
-                        format_args!("it holds {count} checkpoints of this application"),
-                    )?;
-                }
+            match count_checkpoints(admin).await {
+                Ok(Some(count)) => findings.add(
+                    Verdict::Ok,
+                    "store",
+                    format_args!("it holds {count} checkpoints of this application"),
+                )?,
+                Ok(None) => findings.add(
+                    Verdict::Note,
+                    "store",
+                    "it has no table yet, and creating one cannot be tried before the first run",
+                )?,
                 Err(error) => findings.add(Verdict::Fail, "store", error)?,
             }
         }
@@ -181,4 +183,12 @@ impl Doctor {
         }
         Ok(())
     }
+}
+
+/// `None` if the store has no table.
+async fn count_checkpoints(admin: &Admin) -> Result<Option<usize>, kinesis_fanout::Error> {
+    if !admin.store_exists().await? {
+        return Ok(None);
+    }
+    Ok(Some(admin.status().await?.iter().filter(|shard| shard.checkpoint.is_some()).count()))
 }
