@@ -84,12 +84,18 @@ impl Client {
     }
 }
 
-/// The run with the median CPU time, of three.
-pub async fn median(command: &mut Command) -> Usage {
-    let mut runs = Vec::new();
-    for _ in 0..3 {
-        runs.push(Client::start(command).finish().await);
+/// Each command's run with the median CPU time, of seven. The commands take turns, so that a machine
+/// whose speed drifts treats them alike.
+pub async fn medians<const N: usize>(mut commands: [Command; N]) -> [Usage; N] {
+    const ROUNDS: usize = 7;
+    let mut runs = [const { Vec::new() }; N];
+    for _ in 0..ROUNDS {
+        for (command, runs) in commands.iter_mut().zip(&mut runs) {
+            runs.push(Client::start(command).finish().await);
+        }
     }
-    runs.sort_by(|one, other| one.cpu_seconds.total_cmp(&other.cpu_seconds));
-    runs[1]
+    runs.map(|mut runs| {
+        runs.sort_by(|one, other| one.cpu_seconds.total_cmp(&other.cpu_seconds));
+        runs[ROUNDS / 2]
+    })
 }

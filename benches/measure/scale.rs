@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::{io::AsyncBufReadExt, time::sleep};
 
 use crate::{
-    client::{Client, Usage, median},
+    client::{Client, Usage, medians},
     server::{Server, payload},
 };
 
@@ -57,7 +57,7 @@ pub async fn ten_times_the_work() {
         server.fill(records, |_| data.clone());
         let mut command = server.product(&format!("--max-memory 64MiB --sink null --max-records {records}"));
         Client::start(&mut command).finish().await;
-        let Usage { seconds, cpu_seconds, peak_mib } = median(&mut command).await;
+        let [Usage { seconds, cpu_seconds, peak_mib }] = medians([command]).await;
         println!("| {shards} | {} | {seconds:.2} | {cpu_seconds:.2} | {peak_mib:.0} |", records / 1000);
     }
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tokio::{io::AsyncReadExt, process::Command};
 
 use crate::{
-    client::{Client, Usage, median},
+    client::{Client, Usage, medians},
     peers::Peer,
     server::{STREAM, Server, payload},
 };
@@ -35,7 +35,13 @@ pub async fn compare() {
     for workload in WORKLOADS {
         let Workload { name, record_bytes, records, .. } = workload;
         let server = prepare(&workload).await;
-        let sdk = median(&mut server.peer(Peer::Sdk)).await;
+        let [null, json, sdk, drain] = medians([
+            server.product(&format!("--max-records {records} --sink null")),
+            server.product(&format!("--max-records {records}")),
+            server.peer(Peer::Sdk),
+            server.peer(Peer::Drain),
+        ])
+        .await;
         let report = |client, Usage { cpu_seconds, peak_mib, .. }| {
             let (rate, ratio) = (records as f64 / cpu_seconds, sdk.cpu_seconds / cpu_seconds);
             println!(
@@ -43,13 +49,10 @@ pub async fn compare() {
                 rate * record_bytes as f64 / 1e6
             );
         };
-        report(
-            "`--sink null`",
-            median(&mut server.product(&format!("--max-records {records} --sink null"))).await,
-        );
-        report("JSON lines", median(&mut server.product(&format!("--max-records {records}"))).await);
+        report("`--sink null`", null);
+        report("JSON lines", json);
         report("SDK loop", sdk);
-        report("drain", median(&mut server.peer(Peer::Drain)).await);
+        report("drain", drain);
         match std::env::var("TEST_ENDPOINT") {
             Ok(dynamodb) => report("KCL", kcl(&server, &dynamodb, records).await),
             Err(_) => println!("| {name} | KCL | not run: it needs `benches/run.sh` and Java | | | |"),
