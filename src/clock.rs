@@ -56,7 +56,7 @@ pub(crate) fn from_millis(millis: i64) -> SystemTime {
 }
 
 /// A duration for people, to the second: `1h 30m`.
-pub(crate) fn spell(duration: Duration) -> String {
+pub(crate) fn format_duration(duration: Duration) -> String {
     let seconds = i64::try_from(duration.as_secs()).unwrap_or(i64::MAX);
     format!("{:#}", jiff::SignedDuration::from_secs(seconds))
 }

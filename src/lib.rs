@@ -3,6 +3,7 @@
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used))]
 
 pub mod admin;
+mod aws;
 mod clock;
 mod consumer;
 mod error;
@@ -15,6 +16,7 @@ mod runtime;
 mod shard;
 #[cfg(feature = "sim")]
 pub mod sim;
+pub mod sink;
 pub mod store;
 #[cfg(test)]
 mod testing;

@@ -2,7 +2,9 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::model::{Checkpoint, Labels, Listing, Position, Progress, Record, ShardId, ShardInfo, Span};
+use crate::model::{
+    Checkpoint, HashRange, Labels, Listing, Position, Progress, Record, ShardId, ShardInfo, Span,
+};
 
 pub(crate) fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0x6b66), failure_persistence: None, ..Config::default() }
@@ -25,39 +27,48 @@ pub(crate) fn record_at(sequence: u64) -> Record {
     }
 }
 
-/// A stream's shards through splits and merges, without hash keys.
+/// A stream's shards through splits and merges.
 pub(crate) struct History(Vec<ShardInfo>);
 
 impl History {
     pub(crate) fn new(shards: usize) -> Self {
-        let mut history = Self(Vec::new());
-        (0..shards).for_each(|_| history.add(Vec::new()));
+        let (mut history, count) = (Self(Vec::new()), shards as u128);
+        let width = u128::MAX / count;
+        for index in 0..count {
+            let last = if index + 1 == count { u128::MAX } else { width * (index + 1) - 1 };
+            history.add(Vec::new(), width * index..=last);
+        }
         history
     }
 
-    fn add(&mut self, parents: Vec<ShardId>) {
+    fn add(&mut self, parents: Vec<ShardId>, keys: HashRange) {
         for shard in &mut self.0 {
             shard.closed |= parents.contains(&shard.id);
         }
-        self.0.push(ShardInfo {
-            id: format!("shardId-{:012}", self.0.len()).into(),
-            parents,
-            hash_range: None,
-            closed: false,
-        });
+        let id = format!("shardId-{:012}", self.0.len()).into();
+        self.0.push(ShardInfo { id, parents, hash_range: Some(keys), closed: false });
+    }
+
+    /// The first key, the last key and the id of each open shard, in that order.
+    fn ranges(&self) -> Vec<(u128, u128, ShardId)> {
+        let open = self.0.iter().filter(|shard| !shard.closed);
+        let keys = |shard: &ShardInfo| shard.hash_range.clone().unwrap().into_inner();
+        let mut ranges: Vec<_> = open.map(|shard| (keys(shard).0, keys(shard).1, shard.id.clone())).collect();
+        ranges.sort();
+        ranges
     }
 
     /// Splits the open shard at `index`.
     pub(crate) fn split(&mut self, index: usize) {
-        let parents = vec![self.open()[index].clone()];
-        self.add(parents.clone());
-        self.add(parents);
+        let (first, last, id) = self.ranges().swap_remove(index);
+        self.add(vec![id.clone()], first..=first.midpoint(last));
+        self.add(vec![id], first.midpoint(last) + 1..=last);
     }
 
-    /// Merges the open shard at `index` with the next, if there is one.
+    /// Merges the open shard at `index` with its neighbour, if there is one.
     pub(crate) fn merge(&mut self, index: usize) {
-        if let Some(parents) = self.open().get(index..index + 2) {
-            self.add(parents.to_vec());
+        if let Some([(first, _, lower), (_, last, upper)]) = self.ranges().get(index..index + 2) {
+            self.add(vec![lower.clone(), upper.clone()], *first..=*last);
         }
     }
 

@@ -108,7 +108,7 @@ impl Admin {
             arn: stream.info.arn.clone(),
             retention: stream.info.retention,
             kms_key: stream.info.kms_key.clone(),
-            open_shards: stream.directory.listing().parents_first().filter(|shard| !shard.closed).count(),
+            open_shards: stream.directory.listing().open_shards(),
         };
         self.streams.iter().map(describe).collect()
     }

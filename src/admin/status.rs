@@ -65,7 +65,7 @@ impl Admin {
         let mut shards = Vec::new();
         for stream in &self.streams {
             let rows = rows_of(&leases, stream);
-            if rows.values().any(|row| row.predates(stream.info.created)) {
+            if rows.values().any(|row| row.is_of_another_stream(stream.info.created)) {
                 return Err(StreamInfo::recreated(&stream.info.name));
             }
             shards.extend(self.status_of(stream, &rows).into_values());

@@ -33,7 +33,7 @@ pub struct ConsumerBuilder {
     pub(crate) app: Option<String>,
     pub(crate) consumer_arns: Vec<String>,
     pub(crate) store: Option<Arc<dyn LeaseStore>>,
-    pub(crate) start: StartAt,
+    pub(crate) start: Option<StartAt>,
     pub(crate) mode: Mode,
     pub(crate) limits: Limits,
     pub(crate) max_memory: usize,
@@ -54,7 +54,7 @@ impl ConsumerBuilder {
             app: None,
             consumer_arns: Vec::new(),
             store: None,
-            start: StartAt::default(),
+            start: None,
             mode: Mode::default(),
             limits: Limits::default(),
             max_memory: 256 << 20,
@@ -101,7 +101,7 @@ impl ConsumerBuilder {
 
     /// Where to begin when there are no checkpoints. Default: [`StartAt::Latest`].
     pub fn start_at(mut self, start: StartAt) -> Self {
-        self.start = start;
+        self.start = Some(start);
         self
     }
 
@@ -205,7 +205,8 @@ impl ConsumerBuilder {
         self
     }
 
-    /// How long a call to Kinesis may take before it is tried again. Default: 10 s.
+    /// How long a call to Kinesis may take before it is tried again. A rejection that follows
+    /// earlier successes is retried for six times as long. Default: 10 s.
     pub fn call_timeout(mut self, timeout: Duration) -> Self {
         self.api.call_timeout = timeout;
         self

@@ -1,5 +1,6 @@
 //! The consumer as its user sees it: the builder, the stream of batches, handlers and the handle.
 
+mod advice;
 mod builder;
 mod failure;
 mod handle;
@@ -7,6 +8,7 @@ mod handler;
 mod plan;
 mod runner;
 mod supervisor;
+mod takeover;
 
 use std::{
     fmt,

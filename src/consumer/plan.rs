@@ -8,7 +8,7 @@ use std::{
 
 use super::{ConsumerBuilder, Mode};
 use crate::{
-    clock::spell,
+    clock::format_duration,
     error::{Error, ErrorKind},
     kinesis::{ConsumerRef, StreamInfo, StreamRef, temporary_name},
     model::StartAt,
@@ -114,7 +114,7 @@ fn check_numbers(options: &ConsumerBuilder) -> Result<(), Error> {
         ("lease_duration", options.leases.duration),
     ] {
         require(TIMEOUTS.contains(&duration), || {
-            format!("{name} must be from 1ms to {}", spell(*TIMEOUTS.end()))
+            format!("{name} must be from 1ms to {}", format_duration(*TIMEOUTS.end()))
         })?;
     }
     require(options.leases.duration >= SHORTEST_LEASE, || {

@@ -12,11 +12,11 @@ use tokio::{
 };
 use tokio_util::sync::DropGuard;
 
-use super::{Handle, Plan};
+use super::{Handle, Plan, advice, takeover};
 use crate::{
     error::{Error, ErrorKind},
     flow::{Flow, Lane},
-    kinesis::{Api, CallPool, Registration, Stream},
+    kinesis::{Api, CallPool, Registration, Stream, StreamInfo},
     lease::{Coordinator, LeasedStream, StoreClient, Worker, lineage::Origin},
     observe::Observer,
     runtime::{Alarm, Tasks, unless_cancelled},
@@ -72,8 +72,9 @@ impl Supervisor {
         let mut registrations = Vec::new();
         match self.alarm().stop.run_until_cancelled(self.start(&mut registrations)).await {
             Some(Ok((worker, coordinator))) => tokio::select! {
-                () = coordinator.run() => {}
+                biased;
                 () = self.drain(&worker) => {}
+                () = coordinator.run() => {}
             },
             Some(Err(error)) => self.alarm().raise(error),
             None => {}
@@ -89,16 +90,16 @@ impl Supervisor {
         let (options, wake) = (&self.plan.options, Arc::new(Notify::new()));
         let open = |stream: &_| Stream::open(self.api.clone(), Clone::clone(stream), wake.clone());
         let streams = try_join_all(self.plan.streams.iter().map(open)).await?;
-        options.start.check(self.api.clock.now_at_most())?;
+        options.start.unwrap_or_default().check(self.api.clock.now_at_most())?;
 
         let pool = Arc::new(CallPool::new(options.pool_size, self.tasks.clone()));
-        let mut leased = Vec::new();
+        let mut sources = Vec::new();
         for stream in &streams {
             let consumer = self.plan.consumer_of(&stream.info);
             let registration =
                 consumer.map(|name| Registration::new(self.api.clone(), stream.info.clone(), name));
             registrations.extend(registration.clone());
-            leased.push(self.lease(Source {
+            sources.push(Arc::new(Source {
                 api: self.api.clone(),
                 stream: stream.clone(),
                 registration,
@@ -110,24 +111,46 @@ impl Supervisor {
             }));
         }
 
+        let leased = sources.iter().map(|source| self.lease(source.clone())).collect();
+        for stream in streams.clone() {
+            self.spawn_until_stop("discovery", async move { Err(stream.discover().await) });
+        }
+
         let scope = self.plan.scope(streams.iter().map(|stream| &stream.info));
         let trouble = self.observer.store_trouble.clone();
         let store = StoreClient::new(options.store(), scope, options.leases.call_timeout(), trouble);
         store.prepare(None).await?;
+        let rows = store.list_with_retries(None).await?;
+        for source in &sources {
+            let stream = &source.stream.info;
+            let rows: Vec<_> = rows.iter().filter(|row| *row.key.stream() == stream.name).collect();
+            if rows.iter().any(|row| row.is_of_another_stream(stream.created)) {
+                return Err(StreamInfo::recreated(&stream.name));
+            }
+            takeover::check(source, &rows).await?;
+            advice::on_start_position(options, &stream.name, !rows.is_empty());
+        }
+        advice::on_budget(
+            options,
+            streams.iter().map(|stream| stream.directory.listing().open_shards()).sum(),
+        );
+
         let worker =
             Worker::new(options.leases.clone(), store, self.flow.clone(), self.alarm().clone(), wake);
-        self.observer.attach(worker.clone(), streams.clone());
-        for stream in streams {
-            self.spawn_until_stop("discovery", async move { Err(stream.discover().await) });
-        }
+        self.observer.attach(worker.clone(), streams);
         self.register(registrations.clone(), worker.clone());
+        tracing::info!(
+            "connected to Kinesis over {}, as the worker {}",
+            self.api.protocol(),
+            options.leases.worker
+        );
         Ok((worker.clone(), Coordinator::new(worker, leased, self.api.clock.clone(), fastrand::u64(..))))
     }
 
-    fn lease(&self, source: Source) -> LeasedStream {
-        let (source, tasks) = (Arc::new(source), self.tasks.clone());
+    fn lease(&self, source: Arc<Source>) -> LeasedStream {
+        let tasks = self.tasks.clone();
         let (info, directory) = (&source.stream.info, source.stream.directory.clone());
-        let (start, now) = (self.plan.options.start, self.api.clock.now());
+        let (start, now) = (self.plan.options.start.unwrap_or_default(), self.api.clock.now());
         LeasedStream {
             origin: Origin::new(info.name.clone(), info.created, start, &directory.listing(), now),
             directory,
@@ -174,6 +197,7 @@ impl Supervisor {
     async fn drain(&self, worker: &Worker) {
         const REPEATS: &str = "Nothing is lost, but the next start repeats some records";
         self.alarm().stop.cancelled().await;
+        tracing::info!("shutting down");
         self.flow.stop();
         sleep_until(self.deadline(DRAIN_ENDS)).await;
         if let Some(lane) = self.flow.lanes().iter().find(|lane| !lane.standing().drained) {

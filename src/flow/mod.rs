@@ -37,6 +37,8 @@ use crate::model::{Progress, ShardKey, StopReason, StreamName};
 const MIN_WINDOW: usize = 16 << 10;
 /// Enough for a shard's 2 MiB/s, as base64, at a round trip of 180 ms.
 const MAX_WINDOW: usize = 1 << 20;
+/// Windows get half of the budget.
+pub(crate) const LEAST_BUDGET_PER_SHARD: usize = 2 * MIN_WINDOW;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {

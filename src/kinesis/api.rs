@@ -1,31 +1,29 @@
 //! Making Kinesis calls, each under a timeout and with the SDK's own retries off.
 
 use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::AtomicUsize},
     time::{Duration, SystemTime},
 };
 
 use aws_config::SdkConfig;
 use aws_sdk_kinesis::{
     Client,
-    config::{BehaviorVersion, StalledStreamProtectionConfig, retry::RetryConfig, timeout::TimeoutConfig},
+    config::{StalledStreamProtectionConfig, timeout::TimeoutConfig},
     error::{ProvideErrorMetadata, SdkError},
     types::{Shard, StreamStatus},
 };
-use parking_lot::Mutex;
 
-use super::{Class, Fault, StreamRef, transport::Transport};
+use super::{Fault, StreamRef, transport::Transport, troubles::Troubles};
 use crate::{
+    aws::{Caller, DEFAULT_PATIENCE, Service},
     clock::{ServiceClock, from_millis},
     error::{Error, ErrorKind},
     flow::Flow,
-    model::{Listing, ResubscribeCause as Cause, ShardInfo, StreamName},
+    model::{ResubscribeCause as Cause, ShardInfo, StreamName},
     runtime::{Backoff, Tasks},
 };
+
+const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub(crate) struct ApiOptions {
@@ -39,11 +37,18 @@ pub(crate) struct ApiOptions {
 impl Default for ApiOptions {
     fn default() -> Self {
         Self {
-            call_timeout: Duration::from_secs(10),
+            call_timeout: DEFAULT_CALL_TIMEOUT,
             idle_timeout: Duration::from_secs(30),
             extra_roots: Vec::new(),
             attempts: None,
         }
+    }
+}
+
+impl ApiOptions {
+    /// How long a rejection is retried.
+    pub(super) fn patience(&self) -> Duration {
+        DEFAULT_PATIENCE.mul_f64(self.call_timeout.div_duration_f64(DEFAULT_CALL_TIMEOUT))
     }
 }
 
@@ -59,11 +64,13 @@ pub(crate) struct StreamInfo {
 #[derive(Debug)]
 pub(crate) struct Api {
     pub(crate) clock: Arc<ServiceClock>,
-    /// The failure of a call that is being retried, for the snapshot.
-    pub(crate) trouble: Mutex<Option<String>>,
+    pub(crate) troubles: Troubles,
+    pub(crate) caller: Caller,
     pub(super) client: Client,
     pub(super) options: ApiOptions,
-    has_succeeded: AtomicBool,
+    /// How many of our own consumers Kinesis is creating.
+    pub(super) consumers_in_creation: AtomicUsize,
+    transport: Transport,
 }
 
 impl Api {
@@ -84,100 +91,76 @@ impl Api {
             return Err(Error::new(ErrorKind::Credentials, message));
         }
         let clock = Arc::new(ServiceClock::default());
-        let config = aws_sdk_kinesis::config::Builder::from(aws)
-            .behavior_version(aws.behavior_version().unwrap_or_else(BehaviorVersion::latest))
-            .http_client(Transport::new(&options.extra_roots, clock.clone(), flow, tasks)?)
-            .retry_config(RetryConfig::disabled())
+        let caller = Caller::new(Service::Kinesis, aws, options.patience());
+        let transport = Transport::new(&options.extra_roots, clock.clone(), flow, tasks)?;
+        let config = aws_sdk_kinesis::config::Builder::from(&caller.configure(aws))
+            .http_client(transport.clone())
             .timeout_config(TimeoutConfig::disabled())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
             .build();
         Ok(Arc::new(Self {
             clock,
-            trouble: Mutex::default(),
+            troubles: Troubles::default(),
+            caller,
             client: Client::from_conf(config),
             options,
-            has_succeeded: AtomicBool::new(false),
+            consumers_in_creation: AtomicUsize::new(0),
+            transport,
         }))
     }
 
-    /// Makes one call. The SDK's futures are large, so they live on the heap and only while needed.
+    /// What the latest connection speaks.
+    pub(crate) fn protocol(&self) -> impl std::fmt::Display {
+        self.transport.protocol()
+    }
+
+    /// Makes one call about a stream or a shard.
     pub(super) async fn call<T, E, F>(
         &self,
         operation: &'static str,
+        subject: &str,
         send: impl FnOnce() -> F,
     ) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        let limit = self.options.call_timeout;
-        let reply = tokio::time::timeout(limit, Box::pin(send())).await;
-        let reply = reply
-            .map_err(|_| Fault::transient(operation, Cause::Silence, format!("no answer in {limit:?}")))?;
-        let has_succeeded = self.has_succeeded.fetch_or(reply.is_ok(), Relaxed);
-        reply.map_err(|error| {
-            let mut fault = Fault::from_sdk(operation, &error);
-            if has_succeeded && matches!(fault.class, Class::NoCredentials | Class::BadEndpoint) {
-                fault.class = Class::Transient(Cause::Network);
-            }
-            fault
-        })
+        self.caller.call(operation, subject, self.options.call_timeout, send).await
     }
 
     /// Tries until the call succeeds, or fails in a way that will not clear.
-    pub(super) async fn persist<T, F>(
+    pub(super) async fn with_retries<T, F>(
         &self,
-        about: &(dyn fmt::Display + Sync),
+        stream: &StreamName,
         attempt: impl Fn() -> F,
-    ) -> Result<T, Fault>
+    ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Fault>>,
     {
-        let mut backoff = Backoff::default();
-        let mut attempts = 0;
+        let (mut backoff, mut attempts) = (Backoff::default(), 0);
+        let notice = self.troubles.notice();
         loop {
             attempts += 1;
             match attempt().await {
-                Err(fault)
-                    if matches!(fault.class, Class::Transient(_))
-                        && Some(attempts) != self.options.attempts =>
-                {
-                    tracing::warn!(stream = %about, "{fault}; retrying");
-                    *self.trouble.lock() = Some(fault.to_string());
+                Ok(reply) => return Ok(reply),
+                Err(fault) if fault.may_clear && Some(attempts) != self.options.attempts => {
+                    tracing::warn!(%stream, "{fault}; retrying");
+                    notice.show(fault.to_string());
                     backoff.wait().await;
                 }
-                outcome => {
-                    *self.trouble.lock() = None;
-                    return outcome;
-                }
+                Err(fault) => return Err(Error::from(fault).in_stream(stream)),
             }
         }
     }
 
-    /// Like [`call`](Self::call), for operations whose only limit is a rate.
-    pub(super) async fn call_rated<T, E, F>(
-        &self,
-        operation: &'static str,
-        send: impl FnOnce() -> F,
-    ) -> Result<T, Fault>
-    where
-        F: Future<Output = Result<T, SdkError<E>>>,
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-    {
-        self.call(operation, send).await.map_err(|mut fault| {
-            fault.class = fault.retry_cause().map_or(fault.class, Class::Transient);
-            fault
-        })
-    }
-
     pub(crate) async fn describe_stream(&self, stream: &StreamRef) -> Result<StreamInfo, Error> {
         const OPERATION: &str = "DescribeStreamSummary";
-        let request = match &stream.arn {
-            Some(arn) => self.client.describe_stream_summary().stream_arn(arn),
-            None => self.client.describe_stream_summary().stream_name(stream.name.as_str()),
-        };
+        // AWS takes the name beside the ARN, and some emulators know only the name.
+        let name = stream.name.as_str();
+        let request =
+            self.client.describe_stream_summary().stream_name(name).set_stream_arn(stream.arn.clone());
         let attempt = || async {
-            let reply = self.call_rated(OPERATION, || request.clone().send()).await?;
+            let reply = self.call(OPERATION, name, || request.clone().send()).await?;
             let summary = (reply.stream_description_summary)
                 .filter(|summary| summary.stream_status != StreamStatus::Creating)
                 .ok_or_else(|| Fault::transient(OPERATION, Cause::InUse, "the stream is not active yet"))?;
@@ -192,26 +175,25 @@ impl Api {
                 kms_key: summary.key_id,
             })
         };
-        (self.persist(&stream.name, attempt).await)
-            .map_err(|fault| Error::from(fault).in_stream(&stream.name))
+        self.with_retries(&stream.name, attempt).await
     }
 
-    pub(crate) async fn list_shards(&self, stream: &StreamInfo) -> Result<Listing, Error> {
+    pub(crate) async fn list_shards(&self, stream: &StreamInfo) -> Result<Vec<ShardInfo>, Error> {
+        let name = stream.name.as_str();
         let attempt = || async {
             let mut shards = Vec::new();
-            let mut request = self.client.list_shards().stream_arn(&stream.arn);
+            let mut request = self.client.list_shards().stream_name(name).stream_arn(&stream.arn);
             loop {
-                let page = self.call_rated("ListShards", || request.send()).await?;
+                let page = self.call("ListShards", name, || request.send()).await?;
                 shards.extend(page.shards().iter().map(shard_info));
                 let Some(token) = page.next_token else {
-                    return Ok(Listing::new(shards));
+                    return Ok(shards);
                 };
                 // The service refuses a token that comes with the stream's name or ARN.
                 request = self.client.list_shards().next_token(token);
             }
         };
-        (self.persist(&stream.name, attempt).await)
-            .map_err(|fault| Error::from(fault).in_stream(&stream.name))
+        self.with_retries(&stream.name, attempt).await
     }
 }
 

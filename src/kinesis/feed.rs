@@ -9,9 +9,9 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Api, Fault, ReadFrom, StreamInfo, body::BodyReader, buffer::FrameBuffer};
+use super::{Api, Class, Fault, ReadFrom, StreamInfo, body::BodyReader, buffer::FrameBuffer};
 use crate::{
-    model::ShardId,
+    model::{ResubscribeCause as Cause, ShardId},
     wire::{self, DecodeOptions, Event, Frame, MAX_FRAME_BYTES, PRELUDE_BYTES, WireError},
 };
 
@@ -40,20 +40,47 @@ enum Kind {
 struct Poller {
     api: Arc<Api>,
     stream_arn: String,
+    subject: String,
     iterator: Option<String>,
     next_call: Instant,
     reply: Option<BodyReader>,
 }
 
-/// An event, and whether it is the shard's last.
 #[derive(Debug)]
 pub(crate) struct Received {
     pub(crate) event: Event,
-    pub(crate) is_last: bool,
+    pub(crate) end: EndSigns,
+}
+
+/// A shard's last event has no way to go on, and names the shard's children.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EndSigns {
+    None,
+    /// A page without a next iterator, and without children. Some emulators end a shard so.
+    One,
+    Both,
+}
+
+fn corrupt(operation: &'static str, error: WireError) -> Fault {
+    Fault::transient(operation, Cause::Corrupt, error)
 }
 
 impl Feed {
-    pub(crate) async fn subscribe(
+    /// A subscription if there is a consumer, and polling otherwise.
+    pub(crate) async fn open(
+        api: &Arc<Api>,
+        stream: &StreamInfo,
+        consumer_arn: Option<&str>,
+        shard: &ShardId,
+        from: &ReadFrom,
+    ) -> Result<Self, Fault> {
+        match consumer_arn {
+            Some(arn) => Self::subscribe(api, arn, shard, from).await,
+            None => Self::poll(api.clone(), stream, shard, from).await,
+        }
+    }
+
+    async fn subscribe(
         api: &Api,
         consumer_arn: &str,
         shard: &ShardId,
@@ -66,18 +93,19 @@ impl Feed {
         })
     }
 
-    pub(crate) async fn poll(
+    async fn poll(
         api: Arc<Api>,
         stream: &StreamInfo,
         shard: &ShardId,
         from: &ReadFrom,
     ) -> Result<Self, Fault> {
-        let iterator = Some(api.shard_iterator(&stream.arn, shard, from).await?);
+        let iterator = Some(api.shard_iterator(stream, shard, from).await?);
         Ok(Self {
             sent_by: api.clock.now(),
             kind: Kind::Polling(Poller {
                 api,
                 stream_arn: stream.arn.clone(),
+                subject: format!("{}/{shard}", stream.name),
                 iterator,
                 next_call: Instant::now(),
                 reply: None,
@@ -87,6 +115,14 @@ impl Feed {
 
     pub(crate) fn sent_by(&self) -> SystemTime {
         self.sent_by
+    }
+
+    /// Whether it can go on after this fault. A new iterator would start before the empty pages
+    /// that this one has passed, and might never get across them.
+    pub(crate) fn survives(&self, fault: &Fault) -> bool {
+        matches!(self.kind, Kind::Polling(_))
+            && fault.may_clear
+            && !matches!(fault.class, Class::Transient(Cause::Renewal) | Class::NotFound | Class::Invalid)
     }
 
     /// Waits for the next event and returns its size; `None` if the feed has ended.
@@ -99,18 +135,19 @@ impl Feed {
                 let mut bytes = Vec::with_capacity(PRELUDE_BYTES);
                 body.read_exactly(&mut bytes, PRELUDE_BYTES).await?;
                 prelude.copy_from_slice(&bytes);
-                (wire::frame_length(prelude).map(Some)).map_err(|error| Fault::corrupt(body.operation, error))
+                (wire::frame_length(prelude).map(Some)).map_err(|error| corrupt(body.operation, error))
             }
             Kind::Polling(poller) => {
                 let Some(iterator) = &poller.iterator else {
                     return Ok(None);
                 };
                 tokio::time::sleep_until(poller.next_call).await;
+                poller.next_call = Instant::now() + POLL_INTERVAL;
                 self.sent_by = poller.api.clock.now();
-                let reply = poller.api.get_records(&poller.stream_arn, iterator).await?;
+                let reply = poller.api.get_records(&poller.stream_arn, &poller.subject, iterator).await?;
                 let size = reply.length.unwrap_or(LARGEST_PAGE_BYTES);
                 if size > MAX_FRAME_BYTES {
-                    return Err(Fault::corrupt(reply.operation, WireError::TooLarge(size)));
+                    return Err(corrupt(reply.operation, WireError::TooLarge(size)));
                 }
                 poller.reply = Some(reply);
                 Ok(Some(size))
@@ -130,12 +167,15 @@ impl Feed {
             Kind::Subscription { body, prelude } => {
                 bytes.extend_from_slice(prelude);
                 body.read_exactly(bytes, size).await?;
-                let corrupt = |error| Fault::corrupt(body.operation, error);
-                match wire::parse_frame(bytes).map_err(corrupt)? {
+                let damaged = |error| corrupt(body.operation, error);
+                match wire::parse_frame(bytes).map_err(damaged)? {
                     Frame::Event(json) => {
-                        let event = wire::decode_event(json, options).map_err(corrupt)?;
-                        let is_last = !event.children.is_empty();
-                        Ok(Some(Received { event, is_last }))
+                        let event = wire::decode_event(json, options).map_err(damaged)?;
+                        let is_last = event.continuation.is_none() && !event.children.is_empty();
+                        Ok(Some(Received {
+                            event,
+                            end: if is_last { EndSigns::Both } else { EndSigns::None },
+                        }))
                     }
                     Frame::Failure { code, message } => {
                         Err(Fault::from_code(body.operation, &code, &message))
@@ -148,12 +188,16 @@ impl Feed {
                     return Ok(None);
                 };
                 reply.read_up_to(bytes, MAX_FRAME_BYTES).await?;
-                let mut event = wire::decode_event(bytes, options)
-                    .map_err(|error| Fault::corrupt(reply.operation, error))?;
+                let mut event =
+                    wire::decode_event(bytes, options).map_err(|error| corrupt(reply.operation, error))?;
                 poller.iterator = event.next_iterator.take();
                 poller.next_call = Instant::now() + pause_after(&event);
-                let is_last = poller.iterator.is_none();
-                Ok(Some(Received { event, is_last }))
+                let end = match (&poller.iterator, event.children.is_empty()) {
+                    (Some(_), _) => EndSigns::None,
+                    (None, true) => EndSigns::One,
+                    (None, false) => EndSigns::Both,
+                };
+                Ok(Some(Received { event, end }))
             }
         }
     }

@@ -1,11 +1,11 @@
-//! All that touches Kinesis: calls, the subscribe pool, the transport and the classes of failure.
+//! All that touches Kinesis: calls, the subscribe pool, the transport and shard discovery.
 
 mod api;
 mod body;
 mod buffer;
 mod directory;
+mod discovery;
 mod dry_run;
-mod fault;
 mod feed;
 mod pool;
 mod reads;
@@ -13,11 +13,13 @@ mod reference;
 mod registration;
 mod stream;
 mod transport;
+mod troubles;
 
 pub(crate) use api::{Api, ApiOptions, StreamInfo};
 pub(crate) use directory::Directory;
-pub(crate) use fault::{Class, Fault};
-pub(crate) use feed::Feed;
+#[cfg(test)]
+pub(crate) use discovery::{Answer, ShardSource, discover};
+pub(crate) use feed::{EndSigns, Feed};
 pub(crate) use pool::CallPool;
 pub(crate) use reads::ReadFrom;
 pub(crate) use reference::StreamRef;
@@ -25,3 +27,5 @@ pub(crate) use registration::{ConsumerRef, Registration, temporary_name};
 pub(crate) use stream::Stream;
 #[cfg(feature = "postgres")]
 pub(crate) use transport::tls_config;
+
+pub(crate) use crate::aws::{Class, Fault};

@@ -8,7 +8,7 @@ use aws_sdk_kinesis::{
 };
 
 use super::{
-    Api, Fault,
+    Api, Fault, StreamInfo,
     body::{BodyReader, BodyTaker},
 };
 use crate::model::{ResubscribeCause as Cause, SequenceNumber, ShardId};
@@ -51,31 +51,38 @@ impl Api {
                 .interceptor(taker.clone())
                 .send()
         };
-        self.call_rated(OPERATION, send).await?;
+        self.call(OPERATION, &format!("{consumer_arn}/{shard}"), send).await?;
         Ok(taker.into_reader(OPERATION, self.options.idle_timeout))
     }
 
     pub(super) async fn shard_iterator(
         &self,
-        stream_arn: &str,
+        stream: &StreamInfo,
         shard: &ShardId,
         from: &ReadFrom,
     ) -> Result<String, Fault> {
         let (kind, time, number) = from.parts();
         let send = || {
             (self.client.get_shard_iterator())
-                .stream_arn(stream_arn)
+                .stream_name(stream.name.as_str())
+                .stream_arn(&stream.arn)
                 .shard_id(shard.as_str())
                 .shard_iterator_type(kind)
                 .set_timestamp(time)
                 .set_starting_sequence_number(number)
                 .send()
         };
-        let iterator = self.call_rated("GetShardIterator", send).await?.shard_iterator;
+        let iterator =
+            self.call("GetShardIterator", &format!("{}/{shard}", stream.name), send).await?.shard_iterator;
         iterator.ok_or_else(|| Fault::transient("GetShardIterator", Cause::Service, "it gave no iterator"))
     }
 
-    pub(super) async fn get_records(&self, stream_arn: &str, iterator: &str) -> Result<BodyReader, Fault> {
+    pub(super) async fn get_records(
+        &self,
+        stream_arn: &str,
+        subject: &str,
+        iterator: &str,
+    ) -> Result<BodyReader, Fault> {
         const OPERATION: &str = "GetRecords";
         let taker = BodyTaker::default();
         let send = || {
@@ -86,7 +93,7 @@ impl Api {
                 .interceptor(taker.clone())
                 .send()
         };
-        self.call_rated(OPERATION, send).await?;
+        self.call(OPERATION, subject, send).await?;
         Ok(taker.into_reader(OPERATION, self.options.idle_timeout))
     }
 }

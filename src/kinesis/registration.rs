@@ -22,6 +22,9 @@ use crate::{
 };
 
 const TEMPORARY_PREFIX: &str = "kinesis-fanout-tail-";
+/// The fewest consumers that AWS allows a stream.
+const USUAL_QUOTA: usize = 20;
+const REPORT_INTERVAL: Duration = Duration::from_secs(15);
 
 pub(crate) fn temporary_name() -> String {
     format!("{TEMPORARY_PREFIX}{:016x}", fastrand::u64(..))
@@ -53,6 +56,23 @@ pub(crate) struct Registration {
     /// The ARN, and when it was last seen active.
     active: Mutex<Option<(Arc<str>, Instant)>>,
     may_have_registered: AtomicBool,
+    was_found: AtomicBool,
+}
+
+/// Counts a consumer as being created, for as long as it lives.
+struct Creation<'a>(&'a Api);
+
+impl<'a> Creation<'a> {
+    fn begin(api: &'a Api) -> Self {
+        api.consumers_in_creation.fetch_add(1, Relaxed);
+        Self(api)
+    }
+}
+
+impl Drop for Creation<'_> {
+    fn drop(&mut self) {
+        self.0.consumers_in_creation.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Registration {
@@ -63,6 +83,7 @@ impl Registration {
             consumer,
             active: Mutex::default(),
             may_have_registered: AtomicBool::new(false),
+            was_found: AtomicBool::new(false),
         })
     }
 
@@ -80,68 +101,86 @@ impl Registration {
 
     async fn activate(&self) -> Result<Arc<str>, Error> {
         let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(500));
-        let mut refused_before = false;
-        let mut last_report = Instant::now();
+        let (notice, mut last_report) = (self.api.troubles.notice(), Instant::now());
+        let (mut refused_since, mut _creation) = (None, None);
         loop {
-            match (self.describe().await?, &self.consumer) {
+            let obstacle = match (self.describe().await?, &self.consumer) {
                 (Some((arn, ConsumerStatus::Active)), _) => return Ok(arn.into()),
-                (Some((_, status)), _) if last_report.elapsed() > Duration::from_secs(15) => {
-                    tracing::warn!(stream = %self.stream.name, "the consumer is still {status}; waiting");
-                    last_report = Instant::now();
-                }
-                (Some(_), _) => {}
+                (Some((_, status)), _) => format!("the consumer is still {status}"),
                 (None, ConsumerRef::Arn(arn)) => return Err(not_found(arn)),
-                (None, ConsumerRef::Name(name)) => match self.register(name).await {
-                    Ok(()) => {}
-                    // The same error also means that five others are being created just now.
-                    Err(fault) if fault.class == Class::Limit => {
-                        if !self.has_consumer_in_transition().await
-                            && std::mem::replace(&mut refused_before, true)
-                        {
-                            return Err(quota_error(&fault));
-                        }
+                (None, ConsumerRef::Name(name)) => match self.register(name).await? {
+                    None => {
+                        _creation = Some(Creation::begin(&self.api));
+                        "the consumer is still being registered".into()
                     }
-                    Err(fault) => return Err(fault.into()),
+                    Some(refusal) if self.is_quota_full(&mut refused_since).await => {
+                        return Err(quota_error(&refusal));
+                    }
+                    Some(refusal) => refusal.to_string(),
                 },
+            };
+            if last_report.elapsed() > REPORT_INTERVAL {
+                tracing::warn!(stream = %self.stream.name, "{obstacle}; waiting");
+                notice.show(obstacle);
+                last_report = Instant::now();
             }
             backoff.wait().await;
         }
     }
 
-    async fn describe(&self) -> Result<Option<(String, ConsumerStatus)>, Fault> {
+    async fn describe(&self) -> Result<Option<(String, ConsumerStatus)>, Error> {
         let request = self.api.client.describe_stream_consumer();
         let request = match &self.consumer {
             ConsumerRef::Name(name) => request.stream_arn(&self.stream.arn).consumer_name(name),
             ConsumerRef::Arn(arn) => request.consumer_arn(arn),
         };
-        let attempt = || self.api.call_rated("DescribeStreamConsumer", || request.clone().send());
-        match self.api.persist(&self.stream.name, attempt).await {
-            Ok(reply) => {
-                Ok((reply.consumer_description).map(|found| (found.consumer_arn, found.consumer_status)))
+        let is_given = matches!(self.consumer, ConsumerRef::Arn(_));
+        let attempt = || async {
+            match self.api.call("DescribeStreamConsumer", &self.stream.arn, || request.clone().send()).await {
+                Ok(reply) => {
+                    self.was_found.store(true, Relaxed);
+                    Ok(reply.consumer_description.map(|found| (found.consumer_arn, found.consumer_status)))
+                }
+                // One that we cannot register again is not given up on at the first word.
+                Err(fault) if is_given && fault.may_clear && self.was_found.load(Relaxed) => Err(fault),
+                Err(fault) if fault.class == Class::NotFound => Ok(None),
+                Err(fault) => Err(fault),
             }
-            Err(fault) if fault.class == Class::NotFound => Ok(None),
-            Err(fault) => Err(fault),
-        }
+        };
+        self.api.with_retries(&self.stream.name, attempt).await
     }
 
-    async fn register(&self, name: &str) -> Result<(), Fault> {
+    /// Returns the refusal if a limit is in the way.
+    async fn register(&self, name: &str) -> Result<Option<Fault>, Error> {
         self.may_have_registered.store(true, Relaxed);
         tracing::debug!(stream = %self.stream.name, "registering the consumer {name}");
         let request =
             (self.api.client.register_stream_consumer()).stream_arn(&self.stream.arn).consumer_name(name);
         let attempt = || async {
-            match self.api.call("RegisterStreamConsumer", || request.clone().send()).await {
+            match self.api.call("RegisterStreamConsumer", &self.stream.arn, || request.clone().send()).await {
+                Err(fault) if fault.class == Class::Limit => Ok(Some(fault)),
                 // Another worker got there first.
-                Err(fault) if fault.class == Class::Transient(ResubscribeCause::InUse) => Ok(()),
-                outcome => outcome.map(drop),
+                Err(fault) if fault.class == Class::Transient(ResubscribeCause::InUse) => Ok(None),
+                outcome => outcome.map(|_| None),
             }
         };
-        self.api.persist(&self.stream.name, attempt).await
+        self.api.with_retries(&self.stream.name, attempt).await
     }
 
-    async fn has_consumer_in_transition(&self) -> bool {
-        let consumers = self.api.list_consumers(&self.stream).await.unwrap_or_default();
-        consumers.iter().any(|consumer| consumer.consumer_status != ConsumerStatus::Active)
+    /// The same refusal means a full quota, or that five consumers are being created just now, on
+    /// any of the account's streams.
+    async fn is_quota_full(&self, refused_since: &mut Option<Instant>) -> bool {
+        let consumers = self.api.list_consumers(&self.stream).await.ok();
+        let in_transition = |consumer: &Consumer| consumer.consumer_status != ConsumerStatus::Active;
+        if self.api.consumers_in_creation.load(Relaxed) > 0
+            || consumers.as_ref().is_some_and(|all| all.is_empty() || all.iter().any(in_transition))
+        {
+            *refused_since = None;
+            return false;
+        }
+        let looks_full = refused_since.is_some() && consumers.is_some_and(|all| all.len() >= USUAL_QUOTA);
+        looks_full
+            || refused_since.get_or_insert_with(Instant::now).elapsed() > self.api.options.patience() / 2
     }
 
     /// A dry run of SubscribeToShard. Says whether there was a consumer to try it with.
@@ -151,7 +190,7 @@ impl Registration {
             (None, ConsumerRef::Arn(arn)) => return Err(not_found(arn)),
             _ => return Ok(false),
         };
-        self.api.try_subscribing(&arn, shard).await.map(|()| true)
+        self.api.try_subscribing(&self.stream, &arn, shard).await.map(|()| true)
     }
 
     /// Removes the consumer if it is a temporary one.
@@ -187,7 +226,7 @@ impl Api {
             loop {
                 let request =
                     self.client.list_stream_consumers().stream_arn(&stream.arn).set_next_token(token);
-                let page = self.call_rated("ListStreamConsumers", || request.send()).await?;
+                let page = self.call("ListStreamConsumers", &stream.arn, || request.send()).await?;
                 consumers.extend(page.consumers.unwrap_or_default());
                 token = page.next_token;
                 if token.is_none() {
@@ -195,16 +234,18 @@ impl Api {
                 }
             }
         };
-        (self.persist(&stream.name, attempt).await)
-            .map_err(|fault| Error::from(fault).in_stream(&stream.name))
+        self.with_retries(&stream.name, attempt).await
     }
 
     pub(crate) async fn deregister(&self, stream: &StreamInfo, name: &str) -> Result<(), Error> {
         let request = self.client.deregister_stream_consumer().stream_arn(&stream.arn).consumer_name(name);
-        let attempt = || self.call_rated("DeregisterStreamConsumer", || request.clone().send());
-        match self.persist(&stream.name, attempt).await {
-            Err(fault) if fault.class != Class::NotFound => Err(Error::from(fault).in_stream(&stream.name)),
-            _ => Ok(()),
-        }
+        let attempt = || async {
+            match self.call("DeregisterStreamConsumer", &stream.arn, || request.clone().send()).await {
+                // A server without fan-out has registered nothing.
+                Err(fault) if !matches!(fault.class, Class::NotFound | Class::Unsupported) => Err(fault),
+                _ => Ok(()),
+            }
+        };
+        self.with_retries(&stream.name, attempt).await
     }
 }

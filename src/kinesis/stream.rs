@@ -5,14 +5,17 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Api, Directory, StreamInfo, StreamRef};
+use super::{
+    Api, Class, Directory, ReadFrom, StreamInfo, StreamRef,
+    discovery::{self, Answer, ShardSource},
+    troubles::Notice,
+};
 use crate::{
     error::{Error, ErrorKind},
-    model::StreamName,
+    model::{Listing, ShardId, ShardInfo, StreamName},
 };
 
-const LISTING_INTERVAL: Duration = Duration::from_secs(60);
-const LISTING_PAUSE: Duration = Duration::from_millis(200);
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) struct Stream {
@@ -33,7 +36,7 @@ impl Stream {
     ) -> Result<Arc<Self>, Error> {
         let asked = Instant::now();
         let info = api.describe_stream(&reference).await?;
-        let listing = api.list_shards(&info).await?;
+        let listing = Listing::new(api.list_shards(&info).await?);
         Ok(Arc::new(Self {
             directory: Directory::new(listing, asked, observer),
             retention: Mutex::new(info.retention),
@@ -68,23 +71,47 @@ impl Stream {
 
     /// Keeps the directory current.
     pub(crate) async fn discover(&self) -> Error {
-        loop {
-            let requested = self.directory.refresh_requested();
-            let _either = tokio::time::timeout(LISTING_INTERVAL, requested).await;
-            let asked = Instant::now();
-            match self.api.list_shards(&self.info).await {
-                Ok(listing) => self.directory.publish(listing, asked),
-                Err(error) => return error,
-            }
-            tokio::time::sleep(LISTING_PAUSE).await;
+        let source = Lister { stream: self, notice: self.api.troubles.notice(), warned: Mutex::default() };
+        discovery::discover(&source, &self.directory).await
+    }
+}
+
+struct Lister<'a> {
+    stream: &'a Stream,
+    notice: Notice<'a>,
+    warned: Mutex<Option<Instant>>,
+}
+
+impl ShardSource for Lister<'_> {
+    async fn list(&self) -> Result<Vec<ShardInfo>, Error> {
+        self.stream.api.list_shards(&self.stream.info).await
+    }
+
+    async fn ask_about(&self, shard: &ShardId) -> Answer {
+        let Stream { api, info, .. } = self.stream;
+        match api.shard_iterator(info, shard, &ReadFrom::TrimHorizon).await.map_err(|fault| fault.class) {
+            Err(Class::NotFound) => Answer::NotFound,
+            Err(Class::Denied | Class::Invalid | Class::Unsupported | Class::Unknown) => Answer::Refused,
+            _ => Answer::MayExist,
         }
+    }
+
+    fn report(&self, doubt: Option<String>) {
+        let Some(doubt) = doubt else { return self.notice.clear() };
+        let mut warned = self.warned.lock();
+        if warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+            tracing::warn!(stream = %self.stream.info.name, "{doubt}; new shards wait for a complete listing");
+            *warned = Some(Instant::now());
+        }
+        self.notice.show(doubt);
     }
 }
 
 impl StreamInfo {
     pub(crate) fn recreated(stream: &StreamName) -> Error {
-        let message = "it was deleted and created again, so its checkpoints no longer apply. \
-                       Choose where to start with `kinesis-fanout reset`";
+        let message = "its checkpoints are those of another stream of this name. If it was deleted and created \
+                       again, choose where to start with `kinesis-fanout reset`. If the other is in another \
+                       region or account, give this one an --app or --checkpoints of its own";
         Error::new(ErrorKind::StreamRecreated, message).in_stream(stream)
     }
 }

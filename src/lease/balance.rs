@@ -23,6 +23,12 @@ pub(super) enum Holder<'a> {
     Promised(&'a WorkerId),
 }
 
+impl Holder<'_> {
+    pub(super) fn is_another(&self) -> bool {
+        matches!(self, Self::Other(_) | Self::Promised(_))
+    }
+}
+
 /// Indices into the holders.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Moves {

@@ -8,10 +8,11 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     sync::Semaphore,
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
@@ -22,7 +23,10 @@ use crate::{
     store::{Lease, LeaseStore, Scope, ScopedStream, StoreError, Write},
 };
 
+/// Enough for a store that answers in milliseconds, and sparing with its connections.
 const CONCURRENT_CALLS: usize = 64;
+/// A slow store gets these too, or renewals would expire while they queue.
+const EXTRA_CALLS: usize = 960;
 const SCAN_TIMEOUT: Duration = Duration::from_secs(10);
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(20);
 const WARNING_INTERVAL: Duration = Duration::from_secs(5);
@@ -33,6 +37,7 @@ pub(crate) struct StoreClient {
     scope: Scope,
     call_timeout: Duration,
     slots: Semaphore,
+    extra_slots: Semaphore,
     trouble: Arc<StoreTrouble>,
     last_write_failed: AtomicBool,
 }
@@ -97,6 +102,7 @@ impl StoreClient {
             scope,
             call_timeout,
             slots: Semaphore::new(CONCURRENT_CALLS),
+            extra_slots: Semaphore::new(EXTRA_CALLS),
             trouble,
             last_write_failed: false.into(),
         }
@@ -107,10 +113,17 @@ impl StoreClient {
         limit: Duration,
         call: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
-        let _slot = self.slots.acquire().await;
+        let _slot = tokio::select! {
+            biased;
+            slot = self.slots.acquire() => slot,
+            slot = sleep(self.call_timeout / 8).then(|()| self.extra_slots.acquire()) => slot,
+        };
         let outcome = timeout(limit, call).await;
-        let outcome =
-            outcome.unwrap_or_else(|_| Err(StoreError::transient(format!("no answer in {limit:?}"))));
+        let outcome = outcome.unwrap_or_else(|_| {
+            Err(StoreError::transient(format!(
+                "no answer in {limit:?}. If it is slow and not down, raise --lease-duration"
+            )))
+        });
         match &outcome {
             Ok(_) => self.trouble.succeeded(self.call_timeout),
             Err(error) if error.is_transient() => self.trouble.failed(error),
@@ -120,7 +133,7 @@ impl StoreClient {
     }
 
     /// Tries `attempts` times; without that, until it succeeds or needs a person.
-    async fn insist<T, F>(&self, attempts: Option<u32>, call: impl Fn() -> F) -> Result<T, StoreError>
+    async fn with_retries<T, F>(&self, attempts: Option<u32>, call: impl Fn() -> F) -> Result<T, StoreError>
     where
         F: Future<Output = Result<T, StoreError>>,
     {
@@ -136,11 +149,23 @@ impl StoreClient {
     }
 
     pub(crate) async fn exists(&self, attempts: Option<u32>) -> Result<bool, StoreError> {
-        self.insist(attempts, || self.store.exists()).await
+        self.with_retries(attempts, || self.store.exists()).await
     }
 
     pub(crate) async fn prepare(&self, attempts: Option<u32>) -> Result<(), StoreError> {
-        self.insist(attempts, || self.store.prepare(&self.scope)).await
+        self.with_retries(attempts, || self.store.prepare(&self.scope)).await
+    }
+
+    pub(crate) async fn list_with_retries(&self, attempts: Option<u32>) -> Result<Vec<Lease>, StoreError> {
+        self.with_retries(attempts, || self.store.list(&self.scope)).await
+    }
+
+    pub(crate) async fn set_aside_namesakes(&self, attempts: Option<u32>) -> Result<(), StoreError> {
+        self.with_retries(attempts, || self.store.set_aside_namesakes(&self.scope)).await
+    }
+
+    pub(super) fn report_slowness(&self, message: String) {
+        self.trouble.failed(&StoreError::transient(message));
     }
 
     pub(crate) async fn list(&self) -> Result<Vec<Lease>, StoreError> {
@@ -157,8 +182,11 @@ impl StoreClient {
 
     /// Writes a [successor](Lease::successor) in place of the lease that it was made from.
     pub(crate) async fn replace(&self, successor: &Lease) -> Result<Write, StoreError> {
-        let expected = successor.counter.saturating_sub(1);
-        let outcome = self.call(self.call_timeout, self.store.update(&self.scope, successor, expected)).await;
+        self.update(successor, successor.counter.saturating_sub(1)).await
+    }
+
+    pub(crate) async fn update(&self, lease: &Lease, expected: u64) -> Result<Write, StoreError> {
+        let outcome = self.call(self.call_timeout, self.store.update(&self.scope, lease, expected)).await;
         self.last_write_failed.store(outcome.is_err(), Relaxed);
         outcome
     }

@@ -15,22 +15,23 @@ use tokio::{
 
 use super::{
     Worker,
-    balance::{self, Holder},
+    decision::Situation,
+    journal::News,
     keeper::Keeper,
     lineage::{self, Origin},
-    survey::Survey,
-    table::{Observed, Table},
+    review::Review,
+    table::Table,
 };
 use crate::{
     clock::ServiceClock,
     error::Error,
     flow::{Lane, ShardContext},
     kinesis::Directory,
-    model::{Checkpoint, ShardKey, WorkerId},
+    model::{Checkpoint, ShardKey},
     store::{Lease, StoreError, Write},
 };
 
-const CONCURRENT_WRITES: usize = 32;
+const CONCURRENT_WRITES: usize = 64;
 const SHORTEST_ROUND: Duration = Duration::from_millis(25);
 
 type StartReading = dyn Fn(Arc<Lane>, &Lease) + Send + Sync;
@@ -49,8 +50,7 @@ pub(crate) struct Coordinator {
     rng: fastrand::Rng,
     table: Table,
     held: Arc<Mutex<HashMap<ShardKey, Arc<Lane>>>>,
-    /// Rows that may turn up in our name: we asked for them, or tried to take them. Any other such
-    /// row is a twin's, and must expire first.
+    /// See [`Situation::claimed`].
     claimed: BTreeSet<ShardKey>,
     has_balanced: bool,
 }
@@ -90,6 +90,7 @@ impl Coordinator {
                 }
             },
         );
+        let worker = self.worker.clone();
         let coordinate = async move {
             if let Err(error) = self.rounds(&keepers).await {
                 self.worker.alarm.raise(error);
@@ -97,6 +98,7 @@ impl Coordinator {
             self.withdraw_claims().await;
         };
         tokio::join!(keep, coordinate);
+        worker.journal.log();
     }
 
     async fn rounds(&mut self, keepers: &mpsc::UnboundedSender<Keeper>) -> Result<(), Error> {
@@ -113,12 +115,13 @@ impl Coordinator {
                         self.table.interrupt();
                     }
                     self.table.observe(leases, Instant::now());
-                    let mut survey = Survey::of(&self.table, &self.streams, self.clock.now())?;
-                    *worker.rows.lock() = std::mem::take(&mut survey.rows).into();
-                    self.act(survey, began, keepers).await
+                    let mut review = Review::of(&self.table, &self.streams, self.clock.now())?;
+                    *worker.rows.lock() = std::mem::take(&mut review.rows).into();
+                    self.act(review, began, keepers).await
                 }
                 Err(error) => Err(error),
             };
+            worker.journal.log();
             let next = match outcome {
                 Ok(next) => next,
                 Err(error) if error.is_transient() => {
@@ -143,96 +146,58 @@ impl Coordinator {
     /// Returns when the next round is due.
     async fn act(
         &mut self,
-        survey: Survey,
+        review: Review,
         scanned: Instant,
         keepers: &mpsc::UnboundedSender<Keeper>,
     ) -> Result<Instant, StoreError> {
         let worker = self.worker.clone();
-        let (options, store) = (&worker.options, &worker.store);
-        if !survey.create.is_empty() {
-            for rows in survey
-                .create
-                .iter()
-                .flat_map(|generation| generation.chunks(CONCURRENT_WRITES))
-                .collect::<Vec<_>>()
-            {
-                // After a long freeze, a row that we saw missing may have come and gone.
-                if scanned.elapsed() > options.duration * 2 || worker.alarm.stop.is_cancelled() {
-                    break;
-                }
-                write_all(rows.iter().map(|row| store.create(row)).collect()).await?;
-            }
-            return Ok(scanned);
+        if !review.create.is_empty() {
+            return self.create_rows(&review.create, scanned).await.map(|()| scanned);
         }
-        write_all(survey.delete.iter().map(|row| store.delete(row)).collect()).await?;
-        if !survey.undecided {
+        write_all(review.delete.iter().map(|row| worker.store.delete(row)).collect()).await?;
+
+        let decision = Situation {
+            options: &worker.options,
+            ready: review.ready.iter().filter_map(|key| self.table.get(key)).collect(),
+            held: &self.held.lock(),
+            claimed: &self.claimed,
+            is_first_round: !self.has_balanced,
+            scanned,
+        }
+        .decide(&mut self.rng);
+
+        worker.flow.expect_shards(decision.expected_shards);
+        if !review.undecided {
+            self.has_balanced = true;
             worker.initialised.cancel();
-        }
-
-        let ready: Vec<_> = survey.ready.iter().filter_map(|key| self.table.get(key)).collect();
-        let first_round = !self.has_balanced;
-        self.has_balanced |= !survey.undecided;
-        let is_claimed = |lease: &Lease| match (lease.requested_by.as_ref(), lease.owner.as_ref()) {
-            (Some(requester), _) if *requester == options.worker => true,
-            (_, Some(owner)) => {
-                *owner == options.worker && (first_round || self.claimed.contains(&lease.key))
-            }
-            _ => false,
-        };
-        self.claimed =
-            ready.iter().filter(|row| is_claimed(&row.lease)).map(|row| row.lease.key.clone()).collect();
-
-        let holders: Vec<_> = ready.iter().map(|row| self.holder(row, scanned)).collect();
-        let moves = balance::plan(&holders, options.max_shards, &mut self.rng);
-        worker.flow.expect_shards(moves.expected);
-        if options.until_caught_up && !survey.undecided && self.is_caught_up(&ready, &holders) {
-            worker.flow.exhausted.cancel();
-        }
-
-        let awaits_handoff = !self.claimed.is_empty() || !moves.request.is_empty();
-        let mut next = scanned + options.interval() / if awaits_handoff || survey.undecided { 4 } else { 1 };
-        for (row, holder) in ready.iter().zip(&holders) {
-            if matches!(holder, Holder::Other(_) | Holder::Promised(_)) {
-                next = next.min(row.changed + options.duration);
+            if decision.is_caught_up {
+                worker.flow.exhausted.cancel();
             }
         }
-        let chosen = |indices: Vec<usize>| -> Vec<_> {
-            indices.into_iter().map(|index| ready[index].lease.clone()).collect()
-        };
-        let (take, request) = (chosen(moves.take), chosen(moves.request));
-        let all_applied = self.take_all(&take, keepers).await? & self.request_all(&request).await?;
-        Ok(if all_applied && !survey.rescan { next } else { scanned })
+        let is_waiting = review.undecided || !decision.claimed.is_empty() || !decision.request.is_empty();
+        let due = scanned + worker.options.interval() / if is_waiting { 4 } else { 1 };
+        self.claimed = decision.claimed;
+        let all_applied =
+            self.take_all(&decision.take, keepers).await? & self.request_all(&decision.request).await?;
+        Ok(if all_applied && !review.rescan { decision.next_expiry.unwrap_or(due).min(due) } else { scanned })
     }
 
-    /// Expiry is judged by when the scan began: the counter had not moved by then.
-    fn holder<'a>(&self, row: &'a Observed, scanned: Instant) -> Holder<'a> {
-        let (lease, options) = (&row.lease, &self.worker.options);
-        let is_us = |id: &WorkerId| *id == options.worker;
-        let unchanged = scanned.saturating_duration_since(row.changed);
-        let nobody = |free_for: Duration| Holder::Nobody { overdue: free_for > options.interval() * 5 / 4 };
-        let held = self.held.lock().contains_key(&lease.key);
-        match (&lease.owner, &lease.requested_by) {
-            (_, Some(requester)) if held && !is_us(requester) => Holder::Promised(requester),
-            _ if held => Holder::Us,
-            (None, _) => nobody(unchanged),
-            (Some(owner), _) if is_us(owner) && self.claimed.contains(&lease.key) => Holder::HandedToUs,
-            _ if unchanged >= options.duration => nobody(unchanged - options.duration),
-            (_, Some(requester)) if is_us(requester) => Holder::Us,
-            (_, Some(requester)) => Holder::Promised(requester),
-            (Some(twin), None) if is_us(twin) => Holder::Promised(twin),
-            (Some(owner), None) => Holder::Other(owner),
+    async fn create_rows(&self, layers: &[Vec<Lease>], scanned: Instant) -> Result<(), StoreError> {
+        let worker = &self.worker;
+        let chunks: Vec<_> = layers.iter().flat_map(|layer| layer.chunks(CONCURRENT_WRITES)).collect();
+        for rows in chunks {
+            // After a long freeze, a row that we saw missing may have come and gone.
+            if scanned.elapsed() > worker.options.duration * 2 || worker.alarm.stop.is_cancelled() {
+                break;
+            }
+            let outcomes = write_all(rows.iter().map(|row| worker.store.create(row)).collect()).await?;
+            for (row, outcome) in rows.iter().zip(outcomes) {
+                if outcome == Write::Applied && !row.parents.is_empty() {
+                    worker.journal.note(News::Born, &row.key);
+                }
+            }
         }
-    }
-
-    /// Shards of workers that are known to be alive are theirs to finish.
-    fn is_caught_up(&self, ready: &[&Observed], holders: &[Holder<'_>]) -> bool {
-        let held = self.held.lock();
-        ready.iter().zip(holders).all(|(row, holder)| match held.get(&row.lease.key) {
-            Some(lane) => lane.is_caught_up(),
-            // We finished it after the scan began, and its children are still to be seen.
-            None if row.lease.owner.as_ref() == Some(&self.worker.options.worker) => false,
-            None => row.has_beaten && matches!(holder, Holder::Other(_) | Holder::Promised(_)),
-        })
+        Ok(())
     }
 
     /// Stops at the first conflict, which means that the scan is out of date. Says if there was none.
@@ -275,13 +240,14 @@ impl Coordinator {
         if self.worker.store.replace(&taken).await? == Write::Conflict {
             return Ok(Write::Conflict);
         }
-        tracing::debug!(shard = %taken.key, checkpoint = %taken.checkpoint, "took the lease");
+        let silent_owner = lease.owner.clone().filter(|owner| *owner != self.worker.options.worker);
+        self.worker.journal.note(silent_owner.map_or(News::Took, News::TookOver), &taken.key);
         let shard = ShardContext::new(taken.key.clone(), taken.fencing_token);
         let lane = self.worker.flow.open_lane(shard, taken.progress(), self.worker.options.valid_until(sent));
         self.held.lock().insert(taken.key.clone(), lane.clone());
         (stream.start_reading)(lane.clone(), &taken);
         // The receiver lives for as long as we do.
-        drop(keepers.send(Keeper::new(self.worker.clone(), stream.directory.clone(), lane, taken)));
+        drop(keepers.send(Keeper::new(self.worker.clone(), stream.directory.clone(), lane, taken, sent)));
         Ok(Write::Applied)
     }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep_until};
 
-use super::Worker;
+use super::{Worker, journal::News};
 use crate::{
     flow::Lane,
     kinesis::Directory,
@@ -22,6 +22,8 @@ pub(super) struct Keeper {
     lane: Arc<Lane>,
     /// As it is in the store, as far as we know.
     lease: Lease,
+    /// When the last write that is known to have been applied was sent.
+    renewed: Instant,
     handoff_began: Option<Instant>,
 }
 
@@ -33,8 +35,14 @@ enum Renewal {
 }
 
 impl Keeper {
-    pub(super) fn new(worker: Arc<Worker>, directory: Arc<Directory>, lane: Arc<Lane>, lease: Lease) -> Self {
-        Self { worker, directory, lane, lease, handoff_began: None }
+    pub(super) fn new(
+        worker: Arc<Worker>,
+        directory: Arc<Directory>,
+        lane: Arc<Lane>,
+        lease: Lease,
+        taken: Instant,
+    ) -> Self {
+        Self { worker, directory, lane, lease, renewed: taken, handoff_began: None }
     }
 
     /// Runs until the lease is released or lost, and returns the lane.
@@ -47,7 +55,7 @@ impl Keeper {
                 Ok(Renewal::Kept) => {
                     backoff.reset();
                     tokio::select! {
-                        () = sleep_until(self.worker.next_renewal()) => {}
+                        () = sleep_until(self.worker.next_renewal(self.renewed)) => {}
                         () = self.lane.drained() => {}
                         () = self.worker.drain_over.cancelled() => {}
                     }
@@ -81,9 +89,22 @@ impl Keeper {
             self.lane.meter(|meter| meter.checkpoint_moved = sent);
         }
         if leaving {
-            tracing::debug!(shard = %next.key, checkpoint = %next.checkpoint, "released the lease");
+            let news = match next.owner.clone() {
+                _ if next.is_finished() => News::Finished,
+                Some(successor) => News::HandedOver(successor),
+                None => News::Released,
+            };
+            self.worker.journal.note(news, &next.key);
             return Ok(Renewal::Over);
         }
+        // Two renewals must fit into one lease, or delivery pauses between them.
+        let (took, duration) = (sent.elapsed(), self.worker.options.duration);
+        if sent + took * 2 > self.worker.options.valid_until(sent) {
+            self.worker.store.report_slowness(format!(
+                "a renewal took {took:.1?}, which is too slow for a lease of {duration:?}. Raise --lease-duration"
+            ));
+        }
+        self.renewed = sent;
         self.adopt(next);
         self.lane.extend_lease(self.worker.options.valid_until(sent));
         Ok(Renewal::Kept)
@@ -111,15 +132,20 @@ impl Keeper {
         let is_ours = |stored: &Lease| {
             stored.owner == self.lease.owner && stored.fencing_token == self.lease.fencing_token
         };
-        let has_twin = stored.as_ref().is_some_and(|stored| stored.owner == self.lease.owner);
+        let was_valid = Instant::now() < self.worker.options.valid_until(self.renewed);
+        let loss = match &stored {
+            Some(stored) if stored.owner == self.lease.owner => News::LostToSameId,
+            Some(stored) if was_valid && stored.generation() == self.lease.generation() => {
+                News::LostEarly(self.worker.options.duration)
+            }
+            _ => News::Lost,
+        };
         if let Some(stored) = stored.filter(is_ours) {
             self.adopt(stored);
             return Ok(Renewal::Outdated);
         }
         if !leaving {
-            let to =
-                if has_twin { " to a worker with the same id, which each should have to itself" } else { "" };
-            tracing::warn!(shard = %self.lease.key, "lost the lease{to}; what is not acknowledged will be read again");
+            self.worker.journal.note(loss, &self.lease.key);
         }
         self.lane.close(StopReason::LeaseLost);
         Ok(Renewal::Over)

@@ -45,7 +45,7 @@ impl Origin {
                 StartAt::TrimHorizon => Checkpoint::TrimHorizon,
                 StartAt::Time(time) => Checkpoint::Time(Some(time)),
             },
-            closed_at_pin: closed.map(|shard| shard.id.clone()).collect(),
+            closed_at_pin: closed.map(|shard| &shard.id).chain(listing.parents()).cloned().collect(),
         }
     }
 
@@ -60,7 +60,7 @@ impl Origin {
     }
 }
 
-/// The rows to create, in generations: each must be stored before the next is begun.
+/// The rows to create, in layers of descent: each must be stored before the next is begun.
 pub(crate) fn missing_rows(
     listing: &Listing,
     rows: &Rows<'_>,
@@ -75,32 +75,37 @@ pub(crate) fn missing_rows(
         }
     }
 
-    let mut generations: Vec<Vec<Lease>> = Vec::new();
-    let mut new = HashMap::<&ShardId, (usize, Checkpoint)>::new();
+    let mut layers: Vec<Vec<Lease>> = Vec::new();
+    let mut new = HashMap::<&ShardId, (usize, Lease)>::new();
+    let newest_generation = rows.values().map(|row| row.generation()).max().unwrap_or(0);
     let mut root_start = None;
     for shard in listing.parents_first().filter(|shard| !rows.contains_key(&shard.id)) {
-        let stored = shard.parents.iter().filter_map(|id| Some(&rows.get(id)?.checkpoint));
+        let stored = shard.parents.iter().filter_map(|id| rows.get(id).copied());
         let planned = shard.parents.iter().filter_map(|id| new.get(id));
-        let parents: Vec<_> = stored.chain(planned.clone().map(|(_, start)| start)).collect();
-        let parents_done = parents.iter().all(|parent| **parent == Checkpoint::ShardEnd);
+        let parents: Vec<_> = stored.chain(planned.clone().map(|(_, row)| row)).collect();
+        let parents_done = parents.iter().all(|parent| parent.is_finished());
         if parents_done && has_descendant_row.contains(&shard.id) {
             continue;
         }
-        let checkpoint = match parents.first() {
+        let checkpoint = match parents.first().map(|parent| &parent.checkpoint) {
             // The child may have been born before the time, too.
-            Some(time @ Checkpoint::Time(Some(_))) => (*time).clone(),
+            Some(time @ Checkpoint::Time(Some(_))) => time.clone(),
             Some(_) => Checkpoint::TrimHorizon,
             None => root_start.get_or_insert_with(|| start_of_roots(rows, origin)).clone(),
         };
         if matches!(checkpoint, Checkpoint::Latest(_)) && origin.closed_at_pin.contains(&shard.id) {
             continue;
         }
-        let generation = planned.map(|(generation, _)| generation + 1).max().unwrap_or(0);
-        generations.resize_with(generations.len().max(generation + 1), Vec::new);
-        generations[generation].push(origin.row(shard, checkpoint.clone(), now));
-        new.insert(&shard.id, (generation, checkpoint));
+        let mut row = origin.row(shard, checkpoint, now);
+        row.begin_generation(
+            parents.iter().map(|parent| parent.generation()).max().unwrap_or(newest_generation),
+        );
+        let layer = planned.map(|(layer, _)| layer + 1).max().unwrap_or(0);
+        layers.resize_with(layers.len().max(layer + 1), Vec::new);
+        layers[layer].push(row.clone());
+        new.insert(&shard.id, (layer, row));
     }
-    generations
+    layers
 }
 
 /// Where a shard starts if no parent of it has a row.

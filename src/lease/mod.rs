@@ -4,11 +4,13 @@
 mod balance;
 mod client;
 mod coordinator;
+mod decision;
+mod journal;
 mod keeper;
 pub(crate) mod lineage;
+mod review;
 #[cfg(test)]
 mod simulation;
-mod survey;
 mod table;
 
 use std::{sync::Arc, time::Duration};
@@ -71,6 +73,7 @@ pub(crate) struct Worker {
     /// Cancelled when shutdown can wait no longer for work in hand.
     pub(crate) drain_over: CancellationToken,
     pub(crate) rows: Mutex<Arc<[Row]>>,
+    journal: journal::Journal,
     /// Renewals are aligned to this, so that a store can commit them together.
     epoch: Instant,
 }
@@ -92,13 +95,15 @@ impl Worker {
             initialised: CancellationToken::new(),
             drain_over: CancellationToken::new(),
             rows: Mutex::default(),
+            journal: Default::default(),
             epoch: Instant::now(),
         })
     }
 
-    fn next_renewal(&self) -> Instant {
-        let (now, interval) = (Instant::now(), self.options.interval());
-        let into_interval = (now - self.epoch).as_nanos() % interval.as_nanos();
-        now + interval - Duration::from_nanos(into_interval as u64)
+    /// The first tick after the last renewal was sent, which may have passed already.
+    fn next_renewal(&self, last_sent: Instant) -> Instant {
+        let interval = self.options.interval();
+        let into_interval = (last_sent - self.epoch).as_nanos() % interval.as_nanos();
+        last_sent + interval - Duration::from_nanos(into_interval as u64)
     }
 }

@@ -13,14 +13,13 @@ use crate::{
 #[derive(Debug)]
 pub(super) struct Observed {
     pub(super) lease: Lease,
-    pub(super) first_seen: Instant,
     /// False in the scan that found it. A scan is no snapshot: it may show a row and miss the
     /// parent's, which was created just before.
     pub(super) seen_twice: bool,
     /// When the owner's last write was first seen.
     pub(super) changed: Instant,
     /// Its owner has been seen to write.
-    pub(super) has_beaten: bool,
+    pub(super) owner_has_renewed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -35,12 +34,11 @@ impl Table {
         let interrupted = std::mem::take(&mut self.interrupted);
         let rows = leases.into_iter().map(|lease| {
             let before = self.rows.get(&lease.key);
-            let beat = before.is_some_and(|before| is_heartbeat(&before.lease, &lease));
+            let renewed = before.is_some_and(|before| is_heartbeat(&before.lease, &lease));
             let observed = Observed {
-                first_seen: before.map_or(now, |before| before.first_seen),
                 seen_twice: before.is_some(),
-                changed: before.filter(|_| !beat && !interrupted).map_or(now, |before| before.changed),
-                has_beaten: beat || before.is_some_and(|before| before.has_beaten),
+                changed: before.filter(|_| !renewed && !interrupted).map_or(now, |before| before.changed),
+                owner_has_renewed: renewed || before.is_some_and(|before| before.owner_has_renewed),
                 lease,
             };
             (observed.lease.key.clone(), observed)

@@ -29,6 +29,10 @@ pub(crate) struct Listing {
     shards: BTreeMap<ShardId, ShardInfo>,
     children: BTreeMap<ShardId, Vec<ShardId>>,
     parents_first: Vec<ShardId>,
+    /// Shards that are not listed, and that Kinesis has confirmed to be gone.
+    pub(crate) expired: BTreeSet<ShardId>,
+    /// Some hash keys have no open shard, or no child to follow a closed one.
+    pub(crate) has_holes: bool,
 }
 
 impl Listing {
@@ -58,11 +62,46 @@ impl Listing {
                 break;
             }
         }
-        Self { shards, children, parents_first }
+        let mut listing = Self { shards, children, parents_first, ..Self::default() };
+        listing.has_holes = !listing.covers_every_key();
+        listing
+    }
+
+    fn covers_every_key(&self) -> bool {
+        let (closed, open): (Vec<_>, Vec<_>) = self.shards.values().partition(|shard| shard.closed);
+        let is_succeeded = |shard: &ShardInfo| {
+            let children = self.children(&shard.id).iter().filter_map(|id| self.get(id));
+            shard.hash_range.as_ref().is_none_or(|keys| covers(children, keys))
+        };
+        covers(open, &(0..=u128::MAX)) && closed.into_iter().all(is_succeeded)
+    }
+
+    /// Whether it is known what became of the shard: it is listed, or it has expired.
+    pub(crate) fn accounts_for(&self, id: &ShardId) -> bool {
+        self.shards.contains_key(id) || self.expired.contains(id)
+    }
+
+    /// Why the listing may lack a shard that still has records.
+    pub(crate) fn doubt(&self) -> Option<String> {
+        match self.children.keys().find(|parent| !self.accounts_for(parent)) {
+            Some(parent) => {
+                Some(format!("ListShards leaves out {parent}, which is not known to have expired"))
+            }
+            None => self.has_holes.then(|| "ListShards leaves out the shards of some hash keys".into()),
+        }
+    }
+
+    /// The shards that have children, whether or not they are listed themselves.
+    pub(crate) fn parents(&self) -> impl Iterator<Item = &ShardId> {
+        self.children.keys()
     }
 
     pub(crate) fn get(&self, id: &ShardId) -> Option<&ShardInfo> {
         self.shards.get(id)
+    }
+
+    pub(crate) fn open_shards(&self) -> usize {
+        self.shards.values().filter(|shard| !shard.closed).count()
     }
 
     pub(crate) fn is_closed(&self, id: &ShardId) -> bool {
@@ -76,4 +115,22 @@ impl Listing {
     pub(crate) fn parents_first(&self) -> impl DoubleEndedIterator<Item = &ShardInfo> {
         self.parents_first.iter().filter_map(|id| self.get(id))
     }
+}
+
+/// A shard whose range is not known may cover anything.
+fn covers<'a>(shards: impl IntoIterator<Item = &'a ShardInfo>, keys: &HashRange) -> bool {
+    let ranges = shards.into_iter().map(|shard| shard.hash_range.clone().unwrap_or(0..=u128::MAX));
+    let mut ranges: Vec<_> = ranges.map(RangeInclusive::into_inner).collect();
+    ranges.sort_unstable();
+    let mut next = *keys.start();
+    for (first, last) in ranges {
+        if first > next {
+            return false;
+        }
+        if last >= *keys.end() {
+            return true;
+        }
+        next = next.max(last + 1);
+    }
+    false
 }

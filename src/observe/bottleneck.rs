@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Bottleneck, Phase, Reading, ShardState, Snapshot};
-use crate::{clock::spell, error::Error, model::ShardKey};
+use crate::{clock::format_duration, error::Error, model::ShardKey};
 
 /// A shard that waits on one thing for this share of its time is held back by it.
 const HELD_BACK: f64 = 0.5;
@@ -93,6 +93,6 @@ fn slowness(snapshot: &Snapshot, signs: &Signs<'_>) -> Option<(Bottleneck, Strin
     let affected = held_back.iter().filter(|(cause, ..)| *cause == bottleneck);
     let (_, shard, reading) = affected.clone().max_by_key(|(.., reading)| reading.lag)?;
     let count = shards(affected.count());
-    let lag = if reading.lag.as_secs() == 0 { "under 1s".into() } else { spell(reading.lag) };
+    let lag = if reading.lag.as_secs() == 0 { "under 1s".into() } else { format_duration(reading.lag) };
     Some((bottleneck, format!("{subject} is the bottleneck for {count}: {shard} is {lag} behind.")))
 }

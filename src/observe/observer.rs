@@ -163,7 +163,7 @@ impl Observer {
                 window_bytes: usage.reserved,
                 free_bytes: usage.free(),
             },
-            kinesis_error: self.api.trouble.lock().clone(),
+            kinesis_error: self.api.troubles.oldest(),
             store_error: self.store_trouble.current(),
             streams: streams
                 .map(|stream| StreamSnapshot {

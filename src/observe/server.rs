@@ -56,10 +56,8 @@ async fn health(observer: Shared) -> impl IntoResponse {
 }
 
 async fn readiness(observer: Shared) -> impl IntoResponse {
-    match observer.phase() {
-        Phase::Running if observer.store_trouble.current().is_some() => {
-            verdict(false, "the lease store is failing")
-        }
-        phase => verdict(phase == Phase::Running, phase.into()),
+    match observer.snapshot().obstacle() {
+        Some(obstacle) => verdict(false, obstacle),
+        None => verdict(true, Phase::Running.into()),
     }
 }

@@ -37,6 +37,29 @@ pub struct Snapshot {
     pub shards: Vec<ShardSnapshot>,
 }
 
+impl Snapshot {
+    /// Whether the worker can do its job: it has started, its store works, and it can read at least
+    /// one of the shards that it holds. A standby, which holds none, is ready.
+    pub fn is_ready(&self) -> bool {
+        self.obstacle().is_none()
+    }
+
+    pub(super) fn obstacle(&self) -> Option<&'static str> {
+        let mut held = self.shards.iter().filter(|shard| shard.reading.is_some()).peekable();
+        let is_stalled = |shard: &ShardSnapshot| match shard.state {
+            ShardState::Retrying => true,
+            ShardState::Subscribing => self.kinesis_error.is_some(),
+            _ => false,
+        };
+        match self.phase {
+            Phase::Running if self.store_error.is_some() => Some("the lease store is failing"),
+            Phase::Running if held.peek().is_some() && held.all(is_stalled) => Some("every shard is failing"),
+            Phase::Running => None,
+            phase => Some(phase.into()),
+        }
+    }
+}
+
 /// Where a consumer is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]

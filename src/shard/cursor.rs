@@ -1,6 +1,6 @@
 //! A shard task's place in its shard. It never moves back.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::{
     kinesis::ReadFrom,
@@ -50,14 +50,23 @@ impl Cursor {
         }
     }
 
-    /// An empty event says that nothing was missed up to `time`.
-    pub(super) fn take_heartbeat(&mut self, continuation: Option<SequenceNumber>, time: SystemTime) {
+    /// An empty event says that nothing was missed up to `behind` before it was `sent`.
+    pub(super) fn take_heartbeat(
+        &mut self,
+        continuation: Option<SequenceNumber>,
+        sent: SystemTime,
+        behind: Duration,
+    ) {
         let position = continuation.map(|number| Position::new(number, 0));
         if let Some(position) = position.filter(|new| Some(new) > self.progress.checkpoint.position()) {
             self.progress.checkpoint = Checkpoint::After(position);
             self.overtaken = false;
         }
-        self.progress.time = Some(time);
+        // The service can report the whole retention as its lag while it searches a quiet shard. So a
+        // lag never moves the time back, and never gives the first one.
+        if self.progress.time.is_some() || behind.is_zero() {
+            self.progress.time = self.progress.time.max(sent.checked_sub(behind));
+        }
     }
 }
 
@@ -70,7 +79,11 @@ mod tests {
     fn a_continuation_number_never_moves_the_position_back() {
         let mut cursor = Cursor::new(progress_at(100));
         for (continuation, expected) in [(Some("99"), 100), (None, 100), (Some("1000"), 1000)] {
-            cursor.take_heartbeat(continuation.map(|text| text.parse().unwrap()), SystemTime::UNIX_EPOCH);
+            cursor.take_heartbeat(
+                continuation.map(|text| text.parse().unwrap()),
+                SystemTime::UNIX_EPOCH,
+                Duration::ZERO,
+            );
             assert_eq!(cursor.progress().checkpoint, progress_at(expected).checkpoint);
         }
     }

@@ -10,7 +10,7 @@ use super::{
     task::{Ending, Method, ShardTask},
 };
 use crate::{
-    clock::spell,
+    clock::format_duration,
     error::{Error, ErrorKind},
     flow::{Activity, Reading},
     kinesis::{Class, Fault, ReadFrom},
@@ -35,17 +35,19 @@ impl ShardTask {
     ) -> Result<Ending, Error> {
         let (fault, was_open) = match ending {
             Ending::Shard { .. } | Ending::Tip => return Ok(ending),
-            Ending::Feed => (None, true),
+            Ending::EndClaimed => return Ok(self.weigh_claimed_end(cursor).await),
+            Ending::Lapsed => (None, true),
             Ending::Broken(fault) => (Some(fault), true),
             Ending::Refused(fault) => (Some(fault), false),
         };
-        let cause = match &fault {
-            None => Cause::Renewal,
-            Some(fault) => match self.diagnose(fault, cursor).await? {
-                Some(cause) => cause,
-                None => return Ok(ENDED),
-            },
-        };
+        let cause = fault.as_ref().map_or(Cause::Renewal, Fault::cause);
+        if let Some(fault) = fault.as_ref().filter(|_| cause != Cause::Renewal) {
+            // Finding out can take long, and the shard is not being read meanwhile.
+            self.lane.meter(|meter| meter.last_error = Some(fault.to_string()));
+            if self.shows_the_end(fault, cursor).await? {
+                return Ok(ENDED);
+            }
+        }
         self.lane.set_activity(Activity::Subscribing);
 
         if was_open && cause == Cause::InUse {
@@ -62,41 +64,64 @@ impl ShardTask {
 
         self.count(cause);
         if let Some(fault) = fault.filter(|_| cause != Cause::Renewal) {
-            self.back_off(&fault, cause).await;
+            self.back_off(&fault).await;
         }
-        Ok(Ending::Feed)
+        Ok(Ending::Lapsed)
     }
 
-    /// Why to try again; `None` if the shard has ended.
-    async fn diagnose(&mut self, fault: &Fault, cursor: &Cursor) -> Result<Option<Cause>, Error> {
-        if let Some(cause) = fault.retry_cause() {
-            return Ok(Some(cause));
+    /// An end that a page only hints at counts once the shard is listed as closed, and a new
+    /// iterator has stopped at the same place.
+    async fn weigh_claimed_end(&mut self, cursor: &Cursor) -> Ending {
+        let place = cursor.progress().checkpoint.clone();
+        if self.end_claimed_at.take().is_some_and(|earlier| earlier == place) {
+            return ENDED;
         }
+        if self.is_closed_by_now().await {
+            self.end_claimed_at = Some(place);
+        } else {
+            let message = "the page has no next iterator, but the shard is open";
+            self.count(Cause::Service);
+            self.back_off(&Fault::transient("GetRecords", Cause::Service, message)).await;
+        }
+        Ending::Lapsed
+    }
+
+    /// Whether the fault means that there is nothing more to read. It fails unless that is so, or
+    /// the fault may clear.
+    async fn shows_the_end(&mut self, fault: &Fault, cursor: &Cursor) -> Result<bool, Error> {
         if !matches!(fault.class, Class::NotFound | Class::Invalid) {
-            return Err(fault.clone().into());
+            return if fault.may_clear { Ok(false) } else { Err(fault.clone().into()) };
         }
         self.consumer_doubted = Some(Instant::now());
-        self.source.stream.verify().await?;
-        let listing = self.source.stream.directory.refresh().await;
-        match listing.get(self.shard_id()) {
-            None => {
-                let since = cursor.progress().time.map(|time| spell(self.source.api.clock.since(time)));
-                let since = since.map_or_else(String::new, |age| format!(", {age} ago"));
-                self.report_gap(format!("the shard expired before it was read to its end{since}"))?;
-                Ok(None)
-            }
-            Some(_) if fault.class == Class::NotFound => Ok(Some(Cause::NotFound)),
-            Some(_) if self.starts_about_now(cursor) => Ok(Some(Cause::Service)),
-            // The position is the last number that the closed shard could ever hold.
-            Some(shard) if shard.closed && fault.message.contains("max possible value") => Ok(None),
-            Some(_) => {
-                let message = format!(
-                    "{fault}. If the checkpoint is from another stream of this name, \
-                     choose where to start with `kinesis-fanout reset`"
-                );
-                Err(Error::new(ErrorKind::Rejected, message))
-            }
+        let stream = &self.source.stream;
+        stream.verify().await?;
+        stream.directory.inquire(self.shard_id());
+        let listing = stream.directory.refresh().await;
+        if listing.expired.contains(self.shard_id()) {
+            let since = cursor.progress().time.map(|time| format_duration(self.source.api.clock.since(time)));
+            let since = since.map_or_else(String::new, |age| format!(", {age} ago"));
+            self.report_gap(format!("the shard expired before it was read to its end{since}"))?;
+            return Ok(true);
         }
+        if listing.is_closed(self.shard_id()) && fault.is_past_last_number() {
+            return Ok(true);
+        }
+        if fault.class == Class::NotFound || fault.may_clear || self.starts_about_now(cursor) {
+            return Ok(false);
+        }
+        let message = format!(
+            "{fault}. If the checkpoint is from another stream of this name, \
+             choose where to start with `kinesis-fanout reset`"
+        );
+        Err(Error::new(ErrorKind::Rejected, message))
+    }
+
+    async fn is_closed_by_now(&self) -> bool {
+        if !self.is_listed_as_closed() {
+            // In an outage the old listing has to do.
+            let _fresh = timeout(self.source.options.spacing, self.source.stream.directory.refresh()).await;
+        }
+        self.is_listed_as_closed()
     }
 
     /// A local clock that is a little fast can pin `latest` in the service's future.
@@ -110,16 +135,13 @@ impl ShardTask {
         reading: &Reading,
         cursor: &mut Cursor,
     ) -> Result<Option<Ending>, Error> {
-        if !self.is_listed_as_closed() {
-            // In an outage the old listing has to do.
-            let _fresh = timeout(self.source.options.spacing, self.source.stream.directory.refresh()).await;
-        }
-        if !self.is_listed_as_closed() {
+        if !self.is_closed_by_now().await {
             return Ok(None);
         }
         Ok(match self.run_feed(Method::Probe, reading, cursor).await? {
             ending @ (Ending::Shard { .. } | Ending::Tip) => Some(ending),
-            Ending::Feed => None,
+            Ending::EndClaimed => Some(self.weigh_claimed_end(cursor).await),
+            Ending::Lapsed => None,
             Ending::Refused(fault) | Ending::Broken(fault) => {
                 tracing::warn!(shard = %self.lane.key(), "cannot probe the closed shard: {fault}");
                 None
@@ -127,7 +149,8 @@ impl ShardTask {
         })
     }
 
-    async fn back_off(&mut self, fault: &Fault, cause: Cause) {
+    pub(super) async fn back_off(&mut self, fault: &Fault) {
+        let cause = fault.cause();
         self.lane.meter(|meter| {
             meter.activity = Activity::Retrying;
             meter.last_error = Some(fault.to_string());
@@ -159,9 +182,9 @@ impl ShardTask {
         if age > retention {
             self.report_gap(format!(
                 "the checkpoint is {} old but the stream keeps {}, so {} of records may be gone",
-                spell(age),
-                spell(retention),
-                spell(age - retention),
+                format_duration(age),
+                format_duration(retention),
+                format_duration(age - retention),
             ))?;
             cursor.skip_to_horizon();
         }

@@ -8,8 +8,8 @@ use super::{Source, cursor::Cursor};
 use crate::{
     error::Error,
     flow::{Activity, Lane, Reading},
-    kinesis::{Fault, Feed},
-    model::{HashRange, ResubscribeCause, ShardId, ShardInfo},
+    kinesis::{EndSigns, Fault, Feed},
+    model::{Checkpoint, HashRange, ResubscribeCause, ShardId, ShardInfo},
     runtime::{Backoff, unless_cancelled},
     wire::{DecodeOptions, Event},
 };
@@ -22,7 +22,11 @@ pub(super) struct ShardTask {
     pub(super) consumer_doubted: Option<Instant>,
     pub(super) times_in_use: u32,
     pub(super) next_call: Instant,
+    /// Where a page last had no next iterator, and nothing else to show that the shard had ended.
+    pub(super) end_claimed_at: Option<Checkpoint>,
     decode: DecodeOptions,
+    /// The shard, as the history of rejections knows it.
+    subject: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,24 +43,29 @@ pub(super) enum Ending {
     Shard {
         children: Vec<ShardInfo>,
     },
+    /// With one sign of the shard's end, which needs another.
+    EndClaimed,
     Tip,
     /// Cleanly, which says nothing about the shard.
-    Feed,
+    Lapsed,
     Refused(Fault),
     Broken(Fault),
 }
 
+/// Empty pages do not count, since any number of them can come before the end.
 const PROBE_PAGES: usize = 3;
 
 /// Reads until the lane closes. An error that needs a person raises the alarm.
 pub(crate) async fn read_shard(source: Arc<Source>, lane: Arc<Lane>, hash_range: Option<HashRange>) {
     let mut task = ShardTask {
         decode: DecodeOptions { deaggregate: source.options.deaggregate, hash_range },
+        subject: lane.key().to_string(),
         source,
         lane: lane.clone(),
         backoff: Backoff::default(),
         consumer_doubted: None,
         times_in_use: 0,
+        end_claimed_at: None,
         next_call: Instant::now(),
     };
     while let Some(reading) = lane.begin_reading() {
@@ -98,7 +107,10 @@ impl ShardTask {
             // Boxed, or every idle shard's task would be as large as its rarest path.
             match Box::pin(self.recover(ending, opened, reading, &mut cursor)).await? {
                 Ending::Shard { children } => {
-                    self.await_listing_of(&children).await;
+                    // Children get their rows from the listing alone, which shows all of their parents too.
+                    for child in children {
+                        Box::pin(self.source.stream.directory.await_account_of(&child.id)).await;
+                    }
                     tracing::debug!(shard = %self.lane.key(), "read to its end");
                     self.lane.reach_end(reading);
                     return Ok(());
@@ -107,7 +119,7 @@ impl ShardTask {
                     self.lane.reach_tip(reading);
                     return Ok(());
                 }
-                Ending::Feed | Ending::Refused(_) | Ending::Broken(_) => {}
+                Ending::EndClaimed | Ending::Lapsed | Ending::Refused(_) | Ending::Broken(_) => {}
             }
         }
     }
@@ -123,15 +135,20 @@ impl ShardTask {
             Err(fault) => return Ok(Ending::Refused(fault)),
         };
         let _window = self.source.flow.reserve_window();
-        let events = if method == Method::Probe { PROBE_PAGES } else { usize::MAX };
-        for _ in 0..events {
+        let mut pages_left = if method == Method::Probe { PROBE_PAGES } else { usize::MAX };
+        while pages_left > 0 {
+            let before = cursor.progress().checkpoint.clone();
             match self.pump(&mut feed, reading, cursor).await {
-                Ok(None) => {}
+                Ok(None) => pages_left -= usize::from(cursor.progress().checkpoint != before),
                 Ok(Some(ending)) => return Ok(ending),
+                Err(fault) if feed.survives(&fault) => {
+                    self.count(fault.cause());
+                    Box::pin(self.back_off(&fault)).await;
+                }
                 Err(fault) => return Ok(Ending::Broken(fault)),
             }
         }
-        Ok(Ending::Feed)
+        Ok(Ending::Lapsed)
     }
 
     async fn open(&mut self, method: Method, cursor: &Cursor) -> Result<Result<Feed, Fault>, Error> {
@@ -150,12 +167,8 @@ impl ShardTask {
         }
         let (api, stream) = (source.api.clone(), source.stream.clone());
         let (shard, from) = (self.shard_id().clone(), cursor.read_from());
-        let call = async move {
-            match consumer_arn {
-                Some(arn) => Feed::subscribe(&api, &arn, &shard, &from).await,
-                None => Feed::poll(api, &stream.info, &shard, &from).await,
-            }
-        };
+        let call =
+            async move { Feed::open(&api, &stream.info, consumer_arn.as_deref(), &shard, &from).await };
         let feed = slot.run(call).await;
         if method == Method::Usual {
             self.next_call = Instant::now() + if subscribing && feed.is_ok() { spacing } else { spacing / 5 };
@@ -173,19 +186,20 @@ impl ShardTask {
         self.lane.credit(0).await;
         self.lane.set_activity(Activity::Reading);
         let Some(size) = feed.announce().await? else {
-            return Ok(Some(Ending::Feed));
+            return Ok(Some(Ending::Lapsed));
         };
         let mut charge = self.lane.charge(size).await;
-        let Some(received) = feed.receive(size, &self.decode).await? else {
+        let Some(received) = feed.receive(size, &self.decode).await.transpose() else {
             return Ok(None);
         };
+        let received = self.source.api.caller.judge("an event", &self.subject, received)?;
         let mut event = received.event;
         self.note(&event);
         let at_tip = self.source.options.until_caught_up && self.is_at_tip(&event);
 
         if event.records.is_empty() {
             let sent = self.source.api.clock.now().min(feed.sent_by());
-            cursor.take_heartbeat(event.continuation, sent.checked_sub(event.behind).unwrap_or(sent));
+            cursor.take_heartbeat(event.continuation, sent, event.behind);
             self.lane.advance(reading, cursor.progress().clone());
         } else {
             cursor.take_records(&mut event.records);
@@ -194,9 +208,10 @@ impl ShardTask {
             charge.resize(event.memory);
             self.lane.push(reading, event.records, charge, event.memory);
         }
-        Ok(match received.is_last {
-            true => Some(Ending::Shard { children: event.children }),
-            false => at_tip.then_some(Ending::Tip),
+        Ok(match received.end {
+            EndSigns::Both => Some(Ending::Shard { children: event.children }),
+            EndSigns::One => Some(Ending::EndClaimed),
+            EndSigns::None => at_tip.then_some(Ending::Tip),
         })
     }
 
@@ -221,14 +236,5 @@ impl ShardTask {
 
     pub(super) fn is_listed_as_closed(&self) -> bool {
         self.source.stream.directory.listing().is_closed(self.shard_id())
-    }
-
-    /// Children get their rows from the listing alone, which shows all of their parents too.
-    async fn await_listing_of(&mut self, children: &[ShardInfo]) {
-        let directory = &self.source.stream.directory;
-        let mut listing = directory.listing();
-        while children.iter().any(|child| listing.get(&child.id).is_none()) {
-            listing = directory.refresh().await;
-        }
     }
 }

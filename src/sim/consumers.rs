@@ -24,15 +24,15 @@ pub(super) struct Registered {
 }
 
 impl Registered {
+    pub(super) fn is_creating(&self) -> bool {
+        Instant::now() < self.active_from
+    }
+
     fn describe(&self, stream_arn: String) -> messages::Consumer {
         messages::Consumer {
             consumer_name: self.name.clone(),
             consumer_arn: self.arn.clone(),
-            consumer_status: if Instant::now() < self.active_from {
-                Status::Creating
-            } else {
-                Status::Active
-            },
+            consumer_status: if self.is_creating() { Status::Creating } else { Status::Active },
             consumer_creation_timestamp: to_seconds(self.created),
             stream_arn,
         }

@@ -40,7 +40,11 @@ pub(super) fn list_shards(service: &Service, input: &Input) -> Result<Output, Re
             Some(FilterType::AtTrimHorizon) => !shard.parents.iter().any(is_retained),
             Some(FilterType::AtLatest) => shard.closed_at.is_none(),
         };
-        let mut rest = stream.retained_shards(now).filter(|shard| shard.id.as_str() > after).filter(passes);
+        let mut rest = stream
+            .retained_shards(now)
+            .filter(|shard| shard.id.as_str() > after)
+            .filter(passes)
+            .filter(|shard| !stream.hidden.contains(&shard.id));
         let size = service.rules.shards_per_page.min(input.limit.unwrap_or(usize::MAX)).max(1);
         let shards: Vec<_> = rest.by_ref().take(size).map(Shard::describe).collect();
         let next_token = rest.next().and(shards.last()).map(|last| format!("{name}/{}", last.shard_id));

@@ -1,11 +1,13 @@
 //! The calls that put records, and those that poll for them.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Exception, Operation, Refusal,
+    Exception, Fault, Operation, Refusal,
     control::hash_key,
-    messages::{Input, Output, PutResult, Start, required},
+    messages::{Input, Output, Page, PutResult, Start, required},
     service::Service,
     shard::Offset,
     stream::{Placement, Stream},
@@ -46,11 +48,12 @@ pub(super) fn put_many(service: &Service, input: &Input, throttles_some: bool) -
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct ShardIterator {
-    stream: String,
+    pub(super) stream: String,
     stream_created: i64,
     pub(super) shard: ShardId,
     from: Offset,
     issued: i64,
+    empty_pages_left: usize,
 }
 
 impl ShardIterator {
@@ -74,13 +77,19 @@ pub(super) fn iterator(service: &Service, input: &Input) -> Result<Output, Refus
     };
     service.with_stream(name, |stream, now| {
         let from = stream.shard(&shard, now)?.locate(&start, now)?;
-        let iterator =
-            ShardIterator { stream: name.into(), stream_created: stream.created, shard, from, issued: now };
+        let iterator = ShardIterator {
+            stream: name.into(),
+            stream_created: stream.created,
+            shard,
+            from,
+            issued: now,
+            empty_pages_left: service.rules.empty_pages,
+        };
         input.refuse_dry_run().map(|()| Output::Iterator { shard_iterator: iterator.text() })
     })
 }
 
-pub(super) fn page(service: &Service, input: &Input) -> Result<Output, Refusal> {
+pub(super) fn page(service: &Service, input: &Input, fault: Option<&Fault>) -> Result<Output, Refusal> {
     let (iterator, rules) = (ShardIterator::of(input)?, &service.rules);
     input.refuse_dry_run()?;
     service.pace(Operation::GetRecords, &format!("{}/{}", iterator.stream, iterator.shard))?;
@@ -91,11 +100,23 @@ pub(super) fn page(service: &Service, input: &Input) -> Result<Output, Refusal> 
         if now.saturating_sub(iterator.issued).max(0) as u128 > rules.lifetime.as_millis() {
             return Err(Exception::ExpiredIterator.because("The iterator has expired"));
         }
+        let has_news = stream.shard(&iterator.shard, now)?.has_news(iterator.from);
+        let lag = match fault {
+            Some(Fault::EmptyWithLag(lag)) => Some(*lag),
+            _ => (has_news && iterator.empty_pages_left > 0).then_some(Duration::from_secs(1)),
+        };
+        if let Some(lag) = lag {
+            let empty_pages_left = iterator.empty_pages_left.saturating_sub(1);
+            let next = ShardIterator { issued: now, empty_pages_left, ..iterator };
+            return Ok(Output::Page(Page { next_shard_iterator: Some(next.text()), ..Page::empty(lag) }));
+        }
         let limit = rules.event_records.min(input.limit.unwrap_or(usize::MAX));
         let mut read = stream.read(&iterator.shard, iterator.from, limit, rules.event_bytes, now)?;
         read.page.continuation_sequence_number = None;
-        read.page.next_shard_iterator =
-            read.next.map(|from| ShardIterator { from, issued: now, ..iterator }.text());
+        read.page.next_shard_iterator = read
+            .next
+            .filter(|_| fault != Some(&Fault::NoIterator))
+            .map(|from| ShardIterator { from, issued: now, ..iterator }.text());
         Ok(Output::Page(read.page))
     })
 }

@@ -1,5 +1,7 @@
 //! The ways in which a call fails: by the rules, or on cue.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
 use crate::model::ShardId;
@@ -39,6 +41,20 @@ pub enum Operation {
     SubscribeToShard,
 }
 
+impl Operation {
+    pub(super) fn is_fan_out(self) -> bool {
+        use Operation::*;
+        matches!(
+            self,
+            RegisterStreamConsumer
+                | DescribeStreamConsumer
+                | DeregisterStreamConsumer
+                | ListStreamConsumers
+                | SubscribeToShard
+        )
+    }
+}
+
 /// An exception of the Kinesis API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 #[strum(suffix = "Exception")]
@@ -61,6 +77,8 @@ pub enum Exception {
     Serialization,
     UnknownOperation,
     UnrecognizedClient,
+    ExpiredToken,
+    InvalidSignature,
 }
 
 impl Exception {
@@ -98,6 +116,10 @@ pub enum Fault {
     Bytes(Bytes),
     /// Every second record of a PutRecords call is throttled.
     PartialPut,
+    /// A page of GetRecords lacks its next iterator, although the shard has not ended.
+    NoIterator,
+    /// An empty event that reports this lag comes in its place. A subscription then ends.
+    EmptyWithLag(Duration),
 }
 
 /// A fault, and when it strikes. By default that is once, at the next chance.

@@ -187,7 +187,7 @@ pub(super) enum PutResult {
 }
 
 /// An event, or a reply of GetRecords.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Page {
     pub(super) records: Vec<Record>,
@@ -197,6 +197,12 @@ pub(super) struct Page {
     pub(super) millis_behind_latest: i64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) child_shards: Vec<ChildShard>,
+}
+
+impl Page {
+    pub(super) fn empty(lag: std::time::Duration) -> Self {
+        Self { millis_behind_latest: i64::try_from(lag.as_millis()).unwrap_or(i64::MAX), ..Self::default() }
+    }
 }
 
 #[derive(Debug, Serialize)]

@@ -1,7 +1,8 @@
 //! A Kinesis server to test against, inside your process.
 //!
 //! The real SDK talks to it over loopback sockets. It keeps the service's [`Rules`], reshards, and
-//! fails on cue. It checks no signature and keeps everything in memory. It was written from AWS's
+//! fails on cue. It can enforce an IAM [`Policy`], and check a signature's time and token, but
+//! never the signature itself. It keeps everything in memory. It was written from AWS's
 //! documents, and has never been compared with the service.
 //!
 //! ```
@@ -23,12 +24,14 @@
 //! # Ok(()) }
 //! ```
 
+mod access;
 mod consumers;
 mod control;
 mod data;
 mod fault;
 mod frames;
 mod messages;
+mod policy;
 mod rules;
 mod server;
 mod service;
@@ -43,6 +46,7 @@ use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
 use aws_smithy_http_client::tls::{self, TlsContext, TrustStore, rustls_provider::CryptoMode};
 use bytes::Bytes;
 pub use fault::{Exception, Fault, Injection, Operation, Refusal};
+pub use policy::{InvalidPolicy, Policy};
 pub use rules::{Rules, Transport};
 use server::Identity;
 use service::Service;
@@ -178,6 +182,24 @@ impl Simulator {
     /// has expired.
     pub fn set_time(&self, time: SystemTime) {
         self.service.state.lock().clock_offset = to_millis(time) - to_millis(SystemTime::now());
+    }
+
+    /// From now on, denies the calls that the policy does not allow; `None` allows all.
+    pub fn set_policy(&self, policy: Option<Policy>) {
+        self.service.state.lock().access.policy = policy;
+    }
+
+    /// From now on, refuses calls that carry this session token.
+    pub fn expire_token(&self, token: &str) {
+        self.service.state.lock().access.expire(token);
+    }
+
+    /// Leaves these shards, and no others, out of the stream's listings. They can still be read.
+    pub fn hide_shards(&self, stream: &str, shards: &[ShardId]) -> Result<(), Refusal> {
+        self.service.with_stream(stream, |stream, _| {
+            stream.hidden = shards.into();
+            Ok(())
+        })
     }
 
     /// Schedules a fault. Where several apply, the oldest goes first.

@@ -12,7 +12,8 @@ pub enum Transport {
     TlsHttp1,
 }
 
-/// The limits that a [`Simulator`](super::Simulator) enforces. The default is the service's.
+/// The limits that a [`Simulator`](super::Simulator) enforces. The default is the service's, apart
+/// from the rules that are off until a test asks for them.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Rules {
@@ -48,6 +49,19 @@ pub struct Rules {
     /// Keeps each encoded event for the next reader, which takes the server's cost out of a
     /// benchmark. Default: no.
     pub caches_events: bool,
+    /// How many of the account's consumers may be `CREATING` at once. AWS allows 5. Default: off.
+    pub creating_limit: Option<usize>,
+    /// How far a signature's time may be from the server's clock. AWS allows 5 to 15 minutes.
+    /// Default: off.
+    pub signature_tolerance: Option<Duration>,
+    /// How long a session token is accepted after its first use. Default: for ever.
+    pub token_lifetime: Option<Duration>,
+    /// How many empty pages a new iterator gives before its first records. Default: none.
+    pub empty_pages: usize,
+    /// Whether Enhanced Fan-Out's operations exist. Kinesalite lacks them. Default: yes.
+    pub fan_out: bool,
+    /// Whether a call may name its stream by ARN alone. Kinesalite wants the name. Default: yes.
+    pub stream_arns: bool,
 }
 
 impl Default for Rules {
@@ -68,6 +82,12 @@ impl Default for Rules {
             retention: Duration::from_secs(24 * 3600),
             announces_shard_end: true,
             caches_events: false,
+            creating_limit: None,
+            signature_tolerance: None,
+            token_lifetime: None,
+            empty_pages: 0,
+            fan_out: true,
+            stream_arns: true,
         }
     }
 }

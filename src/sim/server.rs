@@ -23,7 +23,7 @@ use tokio_rustls::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Exception, Fault, Operation, Refusal, Transport,
+    Exception, Fault, Operation, Refusal, Transport, access,
     data::ShardIterator,
     fault::Point,
     frames,
@@ -123,8 +123,14 @@ async fn dispatch(
     request: Request<Incoming>,
     connection: CancellationToken,
 ) -> Result<Reply, Refusal> {
-    let (operation, input) = parse(request).await?;
+    let headers = request.headers().clone();
+    let (operation, mut input) = parse(request).await?;
+    if operation.is_fan_out() && !service.rules.fan_out {
+        return Err(Exception::UnknownOperation.because("This server has no Enhanced Fan-Out"));
+    }
+    input.stream_arn.take_if(|_| !service.rules.stream_arns);
     *service.state.lock().calls.entry(operation).or_default() += 1;
+    access::check(service, &headers, operation, &input)?;
     let shard = input.shard_id.clone().or_else(|| Some(ShardIterator::of(&input).ok()?.shard));
     let mut fault = service.fault(Point::Call(operation), shard.as_ref());
     if operation == Operation::GetRecords {

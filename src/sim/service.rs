@@ -12,7 +12,9 @@ use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    Exception, Fault, Injection, Operation, Refusal, Rules, consumers, control, data,
+    Exception, Fault, Injection, Operation, Refusal, Rules,
+    access::Access,
+    consumers, control, data,
     fault::{Point, next_fault},
     messages::{Input, Output},
     shard::Offset,
@@ -43,6 +45,7 @@ pub(super) struct CachedEvent {
 pub(super) struct State {
     pub(super) streams: BTreeMap<String, Stream>,
     pub(super) clock_offset: i64,
+    pub(super) access: Access,
     pub(super) injections: Vec<Injection>,
     pub(super) calls: HashMap<Operation, usize>,
     pub(super) refusals: HashMap<Exception, usize>,
@@ -148,6 +151,19 @@ impl Service {
         Ok(())
     }
 
+    fn limit_creations(&self) -> Result<(), Refusal> {
+        let state = self.state.lock();
+        let consumers = state.streams.values().flat_map(|stream| stream.consumers.values());
+        let creating = consumers.filter(|consumer| consumer.is_creating()).count();
+        match self.rules.creating_limit {
+            Some(limit) if creating >= limit => {
+                Err(Exception::LimitExceeded
+                    .because(format!("Only {limit} consumers can be CREATING at once")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Serves every operation but SubscribeToShard.
     pub(super) fn call(
         &self,
@@ -176,14 +192,14 @@ impl Service {
             ListShards => control::list_shards(self, input),
             SplitShard => on_stream(control::split),
             MergeShards => on_stream(control::merge),
-            RegisterStreamConsumer => on_stream(consumers::register),
+            RegisterStreamConsumer => self.limit_creations().and_then(|()| on_stream(consumers::register)),
             DescribeStreamConsumer => on_stream(consumers::describe),
             DeregisterStreamConsumer => on_stream(consumers::deregister),
             ListStreamConsumers => on_stream(consumers::list),
             PutRecord => on_stream(|stream, input, _, now| data::put(stream, input, now).map(Output::Put)),
             PutRecords => data::put_many(self, input, fault == Some(&Fault::PartialPut)),
             GetShardIterator => data::iterator(self, input),
-            GetRecords => data::page(self, input),
+            GetRecords => data::page(self, input, fault),
             SubscribeToShard => Err(Exception::UnknownOperation.because("It has no plain reply")),
         }
     }

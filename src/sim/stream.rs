@@ -22,6 +22,8 @@ pub(super) struct Stream {
     pub(super) name: String,
     pub(super) created: i64,
     pub(super) consumers: BTreeMap<String, Registered>,
+    /// Left out of listings.
+    pub(super) hidden: Vec<ShardId>,
     retention: i64,
     shards: BTreeMap<ShardId, Shard>,
     /// By their first hash key.
@@ -42,6 +44,10 @@ pub(super) struct Read {
     pub(super) next: Option<Offset>,
 }
 
+pub(super) fn arn_of(stream: &str) -> String {
+    format!("arn:aws:kinesis:{REGION}:000000000000:stream/{stream}")
+}
+
 fn invalid(why: impl Into<String>) -> Refusal {
     Exception::InvalidArgument.because(why)
 }
@@ -52,6 +58,7 @@ impl Stream {
             name: name.into(),
             created: now,
             consumers: BTreeMap::new(),
+            hidden: Vec::new(),
             retention: i64::try_from(rules.retention.as_millis()).unwrap_or(i64::MAX),
             shards: BTreeMap::new(),
             open: BTreeMap::new(),
@@ -65,7 +72,7 @@ impl Stream {
     }
 
     pub(super) fn arn(&self) -> String {
-        format!("arn:aws:kinesis:{REGION}:000000000000:stream/{}", self.name)
+        arn_of(&self.name)
     }
 
     fn add(&mut self, parents: Vec<ShardId>, keys: HashRange) -> ShardId {

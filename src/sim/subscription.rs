@@ -15,7 +15,7 @@ use super::{
     Exception, Fault, Refusal, consumers,
     fault::Point,
     frames,
-    messages::{Input, required},
+    messages::{Input, Page, required},
     service::{CachedEvent, Service},
     shard::Offset,
 };
@@ -93,7 +93,9 @@ impl Subscription {
             self.rate_allows = since + Duration::from_secs_f64(event.bytes as f64 / rate.max(1) as f64);
         }
         match self.service.fault(Point::Event, Some(&self.shard)) {
-            None | Some(Fault::PartialPut) => Ok(Some(event.frame).filter(|frame| !frame.is_empty())),
+            None | Some(Fault::PartialPut | Fault::NoIterator) => {
+                Ok(Some(event.frame).filter(|frame| !frame.is_empty()))
+            }
             Some(fault) => self.fail(fault, &event.frame).await.map(Some),
         }
     }
@@ -109,6 +111,7 @@ impl Subscription {
         match fault {
             Fault::Cut => Ok(frames::cut(frame)),
             Fault::Bytes(bytes) => Ok(bytes),
+            Fault::EmptyWithLag(lag) => Ok(frames::event(&Page::empty(lag))),
             _ => future::pending().await,
         }
     }

@@ -2,13 +2,16 @@ use std::time::SystemTime;
 
 use crate::model::{Checkpoint, HashRange, Progress, ShardId, ShardKey, StreamName, WorkerId};
 
+const GENERATION_SHIFT: u32 = 32;
+
 /// One shard's checkpoint and owner. Times need only be kept to the millisecond.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lease {
     /// The shard.
     pub key: ShardKey,
-    /// Grows with every write. It is the condition of the next one, and the owner's heartbeat.
+    /// Grows with every write. It is the condition of the next one, and the owner's heartbeat. Its
+    /// upper 32 bits are a generation, which every reset raises.
     pub counter: u64,
     /// The worker that reads the shard.
     pub owner: Option<WorkerId>,
@@ -54,8 +57,16 @@ impl Lease {
     }
 
     /// Whether it is of another stream than the one of its name that was `created` then.
-    pub(crate) fn predates(&self, created: SystemTime) -> bool {
+    pub(crate) fn is_of_another_stream(&self, created: SystemTime) -> bool {
         self.stream_created.is_some_and(|ours| ours != created)
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.counter >> GENERATION_SHIFT
+    }
+
+    pub(crate) fn begin_generation(&mut self, generation: u64) {
+        self.counter = generation << GENERATION_SHIFT;
     }
 
     pub(crate) fn progress(&self) -> Progress {

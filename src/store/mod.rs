@@ -65,6 +65,13 @@ pub trait LeaseStore: fmt::Debug + Send + Sync + 'static {
 
     /// Removes the lease if it exists and its counter is `expected`.
     async fn delete(&self, scope: &Scope, key: &ShardKey, expected: u64) -> Result<Write, StoreError>;
+
+    /// Called before a reset overwrites leases. Those whose `stream_created` is not the scope's may
+    /// belong to a stream of the same name in another region. A store that serves several regions
+    /// keeps a copy, and gives that stream's consumers the copy from then on.
+    async fn set_aside_namesakes(&self, _scope: &Scope) -> Result<(), StoreError> {
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -95,6 +102,10 @@ impl<S: LeaseStore + ?Sized> LeaseStore for Arc<S> {
 
     async fn delete(&self, scope: &Scope, key: &ShardKey, expected: u64) -> Result<Write, StoreError> {
         (**self).delete(scope, key, expected).await
+    }
+
+    async fn set_aside_namesakes(&self, scope: &Scope) -> Result<(), StoreError> {
+        (**self).set_aside_namesakes(scope).await
     }
 }
 

@@ -2,10 +2,14 @@
 //!
 //! Both accept `$1`; SQLite numbers such parameters in the order that they first appear.
 
-use super::{Checkpoint, Lease, StoreError};
+use std::collections::HashSet;
+
+use parking_lot::RwLock;
+
+use super::{Checkpoint, Lease, Scope, ScopedStream, StoreError};
 use crate::{
     clock::{from_millis, to_millis},
-    model::{ShardId, ShardInfo, ShardKey, WorkerId},
+    model::{ShardId, ShardInfo, ShardKey, StreamName, WorkerId},
 };
 
 pub(super) const VERSION: i64 = 1;
@@ -38,21 +42,35 @@ pub(super) const GET: &str =
     "SELECT * FROM kinesis_fanout_leases WHERE app = $1 AND stream = $2 AND shard_id = $3";
 pub(super) const DELETE: &str =
     "DELETE FROM kinesis_fanout_leases WHERE app = $1 AND stream = $2 AND shard_id = $3 AND counter = $4";
-pub(super) const CREATE: &str = "
-    INSERT INTO kinesis_fanout_leases (
-        counter, owner, fencing_token, requested_by, checkpoint, sub_sequence_number, start_ms,
-        checkpoint_ms, stream_created_ms, parents, children, starting_hash_key, ending_hash_key,
-        app, stream, shard_id
-    ) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
+pub(super) const SET_ASIDE: &str = "
+    INSERT INTO kinesis_fanout_leases SELECT
+        app, stream || '@' || stream_created_ms, shard_id, counter, owner, fencing_token, requested_by,
+        checkpoint, sub_sequence_number, start_ms, checkpoint_ms, stream_created_ms, parents, children,
+        starting_hash_key, ending_hash_key
+    FROM kinesis_fanout_leases WHERE app = $1 AND stream = $2 AND stream_created_ms <> $3
     ON CONFLICT DO NOTHING";
-pub(super) const UPDATE: &str = "
-    UPDATE kinesis_fanout_leases SET
-        counter = $1, owner = $2, fencing_token = $3, requested_by = $4, checkpoint = $5,
-        sub_sequence_number = $6, start_ms = $7, checkpoint_ms = $8, stream_created_ms = $9,
-        parents = $10, children = $11, starting_hash_key = $12, ending_hash_key = $13
-    WHERE app = $14 AND stream = $15 AND shard_id = $16 AND counter = $17";
+/// What [`Streams::lease_parameters`] gives: the values, and then the key.
+pub(super) const COLUMNS: [&str; 16] = [
+    "counter",
+    "owner",
+    "fencing_token",
+    "requested_by",
+    "checkpoint",
+    "sub_sequence_number",
+    "start_ms",
+    "checkpoint_ms",
+    "stream_created_ms",
+    "parents",
+    "children",
+    "starting_hash_key",
+    "ending_hash_key",
+    "app",
+    "stream",
+    "shard_id",
+];
+pub(super) const VALUE_COLUMNS: usize = 13;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Parameter {
     Text(Option<String>),
     Number(Option<i64>),
@@ -64,12 +82,12 @@ pub(super) trait Columns {
     fn number(&self, column: &str) -> Result<Option<i64>, StoreError>;
 }
 
-pub(super) fn text(value: &str) -> Parameter {
+fn text(value: &str) -> Parameter {
     Parameter::Text(Some(value.to_owned()))
 }
 
 /// Counters never get near 2^63, and the cast goes back unchanged even there.
-pub(super) fn count(value: u64) -> Parameter {
+fn count(value: u64) -> Parameter {
     Parameter::Number(Some(value as i64))
 }
 
@@ -83,19 +101,79 @@ pub(super) fn check_version(found: i64) -> Result<(), String> {
     }
 }
 
-/// The parameters of [`GET`], and the first of [`DELETE`].
-pub(super) fn key_parameters(app: &str, key: &ShardKey) -> Vec<Parameter> {
-    vec![text(app), text(key.stream().as_str()), text(key.shard_id().as_str())]
+/// What the `stream` column holds. It is the stream's name, or `NAME@CREATED` if a reset for a
+/// stream of the same name has set its leases aside.
+#[derive(Debug, Default)]
+pub(super) struct Streams(RwLock<HashSet<(String, String)>>);
+
+fn set_aside_name(stream: &ScopedStream) -> String {
+    format!("{}@{}", stream.name, to_millis(stream.created))
 }
 
-/// The parameters of [`CREATE`] or, with `expected`, of [`UPDATE`].
-pub(super) fn lease_parameters(app: &str, lease: &Lease, expected: Option<u64>) -> Vec<Parameter> {
+impl Streams {
+    /// Looks for leases that were set aside. `list` runs [`LIST`].
+    pub(super) async fn find<F>(
+        &self,
+        scope: &Scope,
+        list: impl Fn(Vec<Parameter>) -> F,
+    ) -> Result<(), StoreError>
+    where
+        F: Future<Output = Result<Vec<Lease>, StoreError>>,
+    {
+        for name in scope.streams().iter().map(set_aside_name).collect::<Vec<_>>() {
+            if !list(vec![text(scope.app()), text(&name)]).await?.is_empty() {
+                self.0.write().insert((scope.app().into(), name));
+            }
+        }
+        Ok(())
+    }
+
+    /// The parameters of [`LIST`].
+    pub(super) fn stream_parameters(&self, scope: &Scope, stream: &StreamName) -> Vec<Parameter> {
+        let set_aside = scope.streams().iter().find(|scoped| scoped.name == *stream).map(set_aside_name);
+        let set_aside = set_aside.filter(|name| self.0.read().contains(&(scope.app().into(), name.clone())));
+        vec![text(scope.app()), text(set_aside.as_deref().unwrap_or(stream.as_str()))]
+    }
+
+    /// The parameters of [`SET_ASIDE`].
+    pub(super) fn namesake_parameters(&self, scope: &Scope, stream: &ScopedStream) -> Vec<Parameter> {
+        let created = Parameter::Number(Some(to_millis(stream.created)));
+        [self.stream_parameters(scope, &stream.name), vec![created]].concat()
+    }
+
+    /// The parameters of [`GET`] or, with `expected`, of [`DELETE`].
+    pub(super) fn key_parameters(
+        &self,
+        scope: &Scope,
+        key: &ShardKey,
+        expected: Option<u64>,
+    ) -> Vec<Parameter> {
+        let mut parameters = self.stream_parameters(scope, key.stream());
+        parameters.push(text(key.shard_id().as_str()));
+        parameters.extend(expected.map(count));
+        parameters
+    }
+
+    /// The [`COLUMNS`], and then the `expected` counter of an update.
+    pub(super) fn lease_parameters(
+        &self,
+        scope: &Scope,
+        lease: &Lease,
+        expected: Option<u64>,
+    ) -> Vec<Parameter> {
+        let mut parameters = values(lease);
+        parameters.extend(self.key_parameters(scope, &lease.key, expected));
+        parameters
+    }
+}
+
+fn values(lease: &Lease) -> Vec<Parameter> {
     let worker = |id: &Option<WorkerId>| Parameter::Text(id.as_ref().map(ToString::to_string));
     let time = |time: Option<_>| Parameter::Number(time.map(to_millis));
     let ids = |ids: &[ShardId]| text(&ids.iter().map(ShardId::as_str).collect::<Vec<_>>().join(","));
     let (checkpoint, sub_sequence, start) = lease.checkpoint.to_stored();
     let range = lease.hash_range.as_ref();
-    let mut parameters = vec![
+    vec![
         count(lease.counter),
         worker(&lease.owner),
         count(lease.fencing_token),
@@ -109,10 +187,7 @@ pub(super) fn lease_parameters(app: &str, lease: &Lease, expected: Option<u64>) 
         ids(&lease.children),
         Parameter::Text(range.map(|range| range.start().to_string())),
         Parameter::Text(range.map(|range| range.end().to_string())),
-    ];
-    parameters.extend(key_parameters(app, &lease.key));
-    parameters.extend(expected.map(count));
-    parameters
+    ]
 }
 
 pub(super) fn read_lease(row: &impl Columns) -> Result<Lease, StoreError> {
@@ -120,7 +195,7 @@ pub(super) fn read_lease(row: &impl Columns) -> Result<Lease, StoreError> {
     let count = |column| row.number(column).map(|value| value.unwrap_or_default() as u64);
     let time = |column| row.number(column).map(|value| value.map(from_millis));
     let ids = |column| text(column).map(|ids| ids.split_terminator(',').map(Into::into).collect());
-    let key = ShardKey::new(text("stream")?, text("shard_id")?);
+    let key = ShardKey::new(text("stream")?.split('@').next().unwrap_or_default(), text("shard_id")?);
     let checkpoint = Checkpoint::from_stored(
         &key,
         &text("checkpoint")?,

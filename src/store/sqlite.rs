@@ -1,6 +1,6 @@
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -10,11 +10,21 @@ use tokio::sync::oneshot;
 
 use super::{
     Lease, LeaseStore, Scope, StoreError, Write, async_trait,
-    sql::{self, Columns, Parameter},
+    sql::{self, COLUMNS, Columns, Parameter, Streams, VALUE_COLUMNS},
 };
 use crate::model::ShardKey;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
+
+static CREATE: LazyLock<String> = LazyLock::new(|| {
+    let (columns, values) = (COLUMNS.join(", "), COLUMNS.map(|_| "?").join(", "));
+    format!("INSERT INTO kinesis_fanout_leases ({columns}) VALUES ({values}) ON CONFLICT DO NOTHING")
+});
+static UPDATE: LazyLock<String> = LazyLock::new(|| {
+    let terms = COLUMNS.map(|column| format!("{column} = ?"));
+    let (values, key) = (terms[..VALUE_COLUMNS].join(", "), terms[VALUE_COLUMNS..].join(" AND "));
+    format!("UPDATE kinesis_fanout_leases SET {values} WHERE {key} AND counter = ?")
+});
 
 /// Leases in a SQLite file, for one process or several on one host.
 ///
@@ -25,6 +35,7 @@ pub struct Sqlite(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     path: PathBuf,
+    streams: Streams,
     connection: Mutex<Option<Connection>>,
     /// Writes that wait here share one commit, and so one `fsync`.
     pending: Mutex<Pending>,
@@ -56,6 +67,7 @@ impl Sqlite {
     pub fn new(path: impl AsRef<Path>) -> Self {
         Self(Arc::new(Shared {
             path: path.as_ref().to_owned(),
+            streams: Streams::default(),
             connection: Mutex::default(),
             pending: Mutex::default(),
         }))
@@ -186,7 +198,8 @@ impl Shared {
 const DAMAGED: &str = "The file is damaged and has been left as it is: restore it, or name another";
 
 fn has_schema(connection: &Connection) -> Result<bool, Failure> {
-    if !connection.table_exists(None, "kinesis_fanout_format")? {
+    // A query, since `table_exists` answers from a schema that another process may have changed.
+    if !connection.prepare("SELECT 1 FROM sqlite_master WHERE name = 'kinesis_fanout_format'")?.exists([])? {
         return Ok(false);
     }
     let version = connection.query_row(sql::READ_VERSION, [], |row| row.get(0))?;
@@ -202,35 +215,42 @@ impl LeaseStore for Sqlite {
         tokio::task::spawn_blocking(looking).await.map_err(StoreError::transient)?
     }
 
-    async fn prepare(&self, _: &Scope) -> Result<(), StoreError> {
-        self.read(|_| Ok(())).await
+    async fn prepare(&self, scope: &Scope) -> Result<(), StoreError> {
+        self.read(|_| Ok(())).await?;
+        self.0.streams.find(scope, |parameters| self.select(sql::LIST, parameters)).await
     }
 
     async fn list(&self, scope: &Scope) -> Result<Vec<Lease>, StoreError> {
         let mut leases = Vec::new();
         for stream in scope.streams() {
-            leases.extend(
-                self.select(sql::LIST, vec![sql::text(scope.app()), sql::text(stream.name.as_str())]).await?,
-            );
+            leases
+                .extend(self.select(sql::LIST, self.0.streams.stream_parameters(scope, &stream.name)).await?);
         }
         Ok(leases)
     }
 
     async fn get(&self, scope: &Scope, key: &ShardKey) -> Result<Option<Lease>, StoreError> {
-        Ok(self.select(sql::GET, sql::key_parameters(scope.app(), key)).await?.pop())
+        Ok(self.select(sql::GET, self.0.streams.key_parameters(scope, key, None)).await?.pop())
     }
 
     async fn create(&self, scope: &Scope, lease: &Lease) -> Result<Write, StoreError> {
-        self.write(sql::CREATE, sql::lease_parameters(scope.app(), lease, None)).await
+        self.write(&CREATE, self.0.streams.lease_parameters(scope, lease, None)).await
     }
 
     async fn update(&self, scope: &Scope, lease: &Lease, expected: u64) -> Result<Write, StoreError> {
-        self.write(sql::UPDATE, sql::lease_parameters(scope.app(), lease, Some(expected))).await
+        self.write(&UPDATE, self.0.streams.lease_parameters(scope, lease, Some(expected))).await
     }
 
     async fn delete(&self, scope: &Scope, key: &ShardKey, expected: u64) -> Result<Write, StoreError> {
-        self.write(sql::DELETE, [sql::key_parameters(scope.app(), key), vec![sql::count(expected)]].concat())
-            .await
+        self.write(sql::DELETE, self.0.streams.key_parameters(scope, key, Some(expected))).await
+    }
+
+    async fn set_aside_namesakes(&self, scope: &Scope) -> Result<(), StoreError> {
+        for stream in scope.streams() {
+            let _any_number =
+                self.write(sql::SET_ASIDE, self.0.streams.namesake_parameters(scope, stream)).await?;
+        }
+        Ok(())
     }
 }
 

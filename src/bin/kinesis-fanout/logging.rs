@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use crate::{options::values::keyword, terminal};
+use crate::{options::values::keyword, stderr::Stderr, terminal};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Logging")]
@@ -20,7 +20,8 @@ pub(crate) struct LogOptions {
         global = true,
         env = "KINESIS_FANOUT_LOG_LEVEL",
         default_value = "info",
-        value_name = "LEVEL"
+        value_name = "LEVEL",
+        value_parser = level
     )]
     log_level: LevelFilter,
 }
@@ -31,11 +32,19 @@ enum LogFormat {
     Json,
 }
 
+fn level(text: &str) -> Result<LevelFilter, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "warning" => Ok(LevelFilter::WARN),
+        "none" => Ok(LevelFilter::OFF),
+        level => level.parse().or(Err("write off, error, warn, info or debug")),
+    }
+}
+
 impl LogOptions {
     pub(crate) fn install(&self) {
         // Only our own messages: those of the SDK and the drivers can hold requests and secrets.
         let ours = Targets::new().with_target("kinesis_fanout", self.log_level);
-        let layer = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+        let layer = fmt::layer().with_writer(|| Stderr).with_target(false).log_internal_errors(false);
         let layer = match self.log_format {
             LogFormat::Text => layer.with_ansi(io::stderr().is_terminal()).boxed(),
             LogFormat::Json => layer.json().flatten_event(true).boxed(),
@@ -53,8 +62,12 @@ impl LogOptions {
 }
 
 /// An error, and those of its causes that it does not quote already.
-pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let causes = std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string);
+pub(crate) fn describe<'a>(error: &'a (dyn std::error::Error + 'static)) -> String {
+    // The library's errors tell their causes in their own words.
+    let cause_of = |error: &&'a (dyn std::error::Error + 'static)| {
+        (*error).source().filter(|_| !error.is::<kinesis_fanout::Error>())
+    };
+    let causes = std::iter::successors(Some(error), cause_of).map(ToString::to_string);
     causes.fold(
         error.to_string(),
         |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") },

@@ -4,20 +4,22 @@
 
 mod commands;
 mod format;
+mod input;
 mod logging;
 mod options;
 mod report;
 mod serve;
 mod signals;
 mod sinks;
+mod stderr;
 mod terminal;
 
 use std::{io, process::ExitCode};
 
-use clap::{Arg, CommandFactory, FromArgMatches, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use commands::Command;
 use logging::LogOptions;
-use options::Usage;
+use options::{AwsOptions, Usage, environment};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,36 +37,32 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
+    aws: AwsOptions,
+    #[command(flatten)]
     log: LogOptions,
 }
 
 fn main() -> ExitCode {
-    let matches =
-        Cli::command().mut_args(unless_empty).mut_subcommands(|it| it.mut_args(unless_empty)).get_matches();
-    let Cli { command, log } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let matches = environment::clean(Cli::command()).get_matches();
+    let Cli { command, aws, log } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     log.install();
-    match run(command) {
+    environment::warn_of_unknown(&Cli::command());
+    let code = match run(command, &aws) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             log.report(&error);
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
-    }
+    };
+    stderr::flush();
+    code
 }
 
-/// An empty variable counts as unset, as templates for containers expect.
-fn unless_empty(option: Arg) -> Arg {
-    match option.get_env().and_then(std::env::var_os) {
-        Some(value) if value.is_empty() => option.env(None),
-        _ => option,
-    }
-}
-
-fn run(command: Command) -> anyhow::Result<()> {
+fn run(command: Command, aws: &AwsOptions) -> anyhow::Result<()> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(command.threads()).enable_all().build()?;
-    let outcome = runtime.block_on(command.run());
+    let outcome = runtime.block_on(command.run(aws));
     // A thread that is stuck in a write must not hold up the exit.
     runtime.shutdown_background();
     outcome

@@ -2,7 +2,6 @@
 
 use std::{
     collections::VecDeque,
-    io::{self, Write},
     time::{Duration, Instant},
 };
 
@@ -102,7 +101,7 @@ struct ProgressLine {
 impl ProgressLine {
     /// The cursor goes back to the start, so that a log message overwrites the line.
     fn show(&mut self, text: &str) {
-        drop(write!(io::stderr(), "\x1b[K{text}\r"));
+        crate::stderr::write(&format!("\x1b[K{text}\r"));
         self.is_shown = !text.is_empty();
     }
 

@@ -1,8 +1,12 @@
 //! The first SIGTERM or Ctrl-C asks for a clean stop; the second exits at once.
 
-use std::io;
+use std::{io, time::Duration};
 
 use kinesis_fanout::CancellationToken;
+use tokio::time::Instant;
+
+/// `timeout` and shells signal a process and then its group, which is one request to stop.
+const HUMAN_PAUSE: Duration = Duration::from_millis(400);
 
 pub(crate) fn stop_token() -> io::Result<CancellationToken> {
     let (stop, mut next_signal) = (CancellationToken::new(), listen()?);
@@ -10,8 +14,12 @@ pub(crate) fn stop_token() -> io::Result<CancellationToken> {
     tokio::spawn(async move {
         next_signal.recv().await;
         stop.cancel();
-        next_signal.recv().await;
+        let first = Instant::now();
+        while first.elapsed() < HUMAN_PAUSE {
+            next_signal.recv().await;
+        }
         tracing::error!("a second signal: exiting without the last checkpoints");
+        crate::stderr::flush();
         std::process::exit(1);
     });
     Ok(token)

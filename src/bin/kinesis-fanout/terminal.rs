@@ -8,18 +8,20 @@ use std::{
 
 use comfy_table::{Table, presets};
 
+use crate::stderr;
+
 pub(crate) fn print(line: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{line}")
 }
 
 /// A line on stderr, in one write, so that no log message lands inside it.
 pub(crate) fn note(line: impl Display) {
-    drop(io::stderr().write_all(format!("{line}\n").as_bytes()));
+    stderr::write(&format!("{line}\n"));
 }
 
 /// Anything but a yes is a no, the end of the input included.
 pub(crate) fn confirm(question: &str) -> io::Result<bool> {
-    write!(io::stderr(), "{question} [y/N] ")?;
+    stderr::write(&format!("{question} [y/N] "));
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))

@@ -30,9 +30,11 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub(super) enum Protocol {
+    #[strum(serialize = "HTTP/1.1")]
     Http1,
+    #[strum(serialize = "HTTP/2")]
     Http2,
 }
 

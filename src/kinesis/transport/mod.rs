@@ -37,6 +37,7 @@ pub(super) struct Transport(Arc<Shared>);
 
 struct Shared {
     dialer: Dialer,
+    protocol: Mutex<Protocol>,
     hosts: Mutex<HashMap<Authority, Connections>>,
     clock: Arc<ServiceClock>,
     flow: Arc<Flow>,
@@ -65,11 +66,16 @@ impl Transport {
     ) -> Result<Self, Error> {
         Ok(Self(Arc::new(Shared {
             dialer: Dialer::new(extra_roots)?,
+            protocol: Mutex::new(Protocol::Http1),
             hosts: Mutex::default(),
             clock,
             flow,
             tasks,
         })))
+    }
+
+    pub(super) fn protocol(&self) -> impl fmt::Display {
+        *self.0.protocol.lock()
     }
 }
 
@@ -111,6 +117,7 @@ impl Shared {
 
     async fn connect(&self, uri: &Uri, host: &Authority, window: usize) -> Result<Line, BoxError> {
         let (io, protocol) = self.dialer.dial(uri, window).await?;
+        *self.protocol.lock() = protocol;
         if protocol == Protocol::Http1 {
             return self.open_http1(io, window).await.map(Line::Http1);
         }

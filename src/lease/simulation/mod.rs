@@ -42,6 +42,7 @@ fn fleet(world: &Arc<World>, workers: usize) -> Vec<Node> {
 
 async fn survive_chaos(seed: u64, workers: usize, shards: usize, seconds: u32) {
     let (world, mut rng) = (World::new(seed, shards), fastrand::Rng::with_seed(seed));
+    world.set_bad_listing_rate(0.4);
     let mut nodes = fleet(&world, workers);
     world.set_fault_rate(0.02);
     for _ in 0..seconds {
@@ -57,10 +58,11 @@ async fn survive_chaos(seed: u64, workers: usize, shards: usize, seconds: u32) {
         }
     }
     world.set_fault_rate(0.0);
+    world.set_bad_listing_rate(0.0);
     sleep(15 * SECOND).await;
     settle(&world, &nodes, 40).await;
     assert_stays_put(&world).await;
-    world.assert_closed_shards_are_finished();
+    world.assert_every_shard_is_read();
 }
 
 #[tokio::test(start_paused = true)]

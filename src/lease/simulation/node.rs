@@ -16,12 +16,13 @@ use super::{
     world::{STREAM, World},
 };
 use crate::{
+    error::Error,
     flow::{Flow, Lane, Limits},
-    kinesis::Directory,
+    kinesis::{Answer, Directory, ShardSource, discover},
     lease::{
         Coordinator, DEFAULT_LEASE_DURATION, LeaseOptions, LeasedStream, StoreClient, Worker, lineage::Origin,
     },
-    model::{Listing, StartAt, WorkerId},
+    model::{Listing, ShardId, ShardInfo, StartAt, WorkerId},
     runtime::Tasks,
     testing::record_at,
 };
@@ -46,14 +47,14 @@ impl Node {
         };
         let store =
             StoreClient::new(world.clone(), world.scope.clone(), options.call_timeout(), Arc::default());
-        let directory = Directory::new(Listing::clone(&world.listing()), Instant::now(), wake.clone());
+        let directory = Directory::new(Listing::new(world.list_shards()), Instant::now(), wake.clone());
         let reader = (tasks.clone(), world.clone(), directory.clone());
         let stream = LeasedStream {
             origin: Origin::new(
                 STREAM.into(),
                 UNIX_EPOCH,
                 StartAt::TrimHorizon,
-                &world.listing(),
+                &directory.listing(),
                 UNIX_EPOCH,
             ),
             directory: directory.clone(),
@@ -65,7 +66,8 @@ impl Node {
         let coordinator = Coordinator::new(worker, vec![stream], Arc::default(), world.random());
         let (freezes, orders) = mpsc::unbounded_channel();
         tasks.spawn("coordinator", coordinate(coordinator, orders, world.clone(), tasks.clone()));
-        tasks.spawn("discovery", discover(world.clone(), directory));
+        let source = world.clone();
+        tasks.spawn("discovery", async move { discover(&*source, &directory).await });
         tasks.spawn("handler", handle(world.clone(), id.clone(), flow.clone()));
         Self { id, flow, tasks, freezes }
     }
@@ -111,13 +113,18 @@ async fn coordinate(
     tasks.abort();
 }
 
-async fn discover(world: Arc<World>, directory: Arc<Directory>) {
-    loop {
-        directory.refresh_requested().await;
-        let (listing, asked) = (world.listing(), Instant::now());
+impl ShardSource for World {
+    async fn list(&self) -> Result<Vec<ShardInfo>, Error> {
+        let shards = self.list_shards();
         sleep(SECOND / 20).await;
-        directory.publish(Listing::clone(&listing), asked);
+        Ok(shards)
     }
+
+    async fn ask_about(&self, _: &ShardId) -> Answer {
+        Answer::MayExist
+    }
+
+    fn report(&self, _: Option<String>) {}
 }
 
 /// A record every second, numbered from 1, until the shard closes.
@@ -130,7 +137,9 @@ async fn read(world: Arc<World>, directory: Arc<Directory>, lane: Arc<Lane>) {
             lane.push(&reading, vec![record_at(number)], lane.charge(1).await, 1);
             sleep(SECOND).await;
         }
-        directory.refresh().await;
+        for child in world.listing().children(lane.key().shard_id()) {
+            directory.await_account_of(child).await;
+        }
         lane.reach_end(&reading);
     };
     reading.over.run_until_cancelled(records).await;

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::{
     flow::Batch,
-    model::{Listing, ShardId, ShardKey, WorkerId},
+    model::{Listing, ShardId, ShardInfo, ShardKey, WorkerId},
     store::{Lease, LeaseStore, Memory, Scope, ScopedStream, StoreError, Write, async_trait},
     testing::History,
 };
@@ -22,7 +22,9 @@ pub(super) struct World {
 
 struct State {
     history: History,
-    listing: Arc<Listing>,
+    /// Every listing that was ever true, the current one last.
+    listings: Vec<Arc<Listing>>,
+    bad_listing_rate: f64,
     rng: fastrand::Rng,
     fault_rate: f64,
     furthest: HashMap<ShardId, u64>,
@@ -42,7 +44,8 @@ impl World {
             scope: Scope::new("app", [ScopedStream::new(STREAM, "0", std::time::UNIX_EPOCH)]),
             table: Memory::new(),
             state: Mutex::new(State {
-                listing: history.listing().into(),
+                listings: vec![history.listing().into()],
+                bad_listing_rate: 0.0,
                 history,
                 rng: fastrand::Rng::with_seed(seed),
                 fault_rate: 0.0,
@@ -65,7 +68,32 @@ impl World {
     }
 
     pub(super) fn listing(&self) -> Arc<Listing> {
-        self.state.lock().listing.clone()
+        self.state.lock().listings.last().unwrap().clone()
+    }
+
+    pub(super) fn set_bad_listing_rate(&self, rate: f64) {
+        self.state.lock().bad_listing_rate = rate;
+    }
+
+    /// What ListShards says: the truth, or at times pages of different ages that leave shards out.
+    pub(super) fn list_shards(&self) -> Vec<ShardInfo> {
+        let current = self.listing();
+        let State { listings, rng, bad_listing_rate, .. } = &mut *self.state.lock();
+        let mut shards: Vec<_> = current.parents_first().cloned().collect();
+        if rng.f64() < *bad_listing_rate {
+            let stale = &listings[rng.usize(listings.len().saturating_sub(6)..listings.len())];
+            let stale_pages = if rng.bool() { shards.len() } else { rng.usize(..shards.len()) };
+            let fresh = shards.split_off(stale_pages);
+            shards = shards.iter().filter_map(|shard| stale.get(&shard.id).cloned()).chain(fresh).collect();
+            // The newest shards, whose absence is the hardest to notice, go missing most often.
+            for _ in 0..rng.usize(..3) {
+                let from = if rng.bool() { shards.len().saturating_sub(4) } else { 0 };
+                if from < shards.len() {
+                    shards.remove(rng.usize(from..shards.len()));
+                }
+            }
+        }
+        shards
     }
 
     /// `change` is given the number of open shards.
@@ -73,7 +101,8 @@ impl World {
         let mut state = self.state.lock();
         let open = state.history.open().len();
         change(&mut state.history, open);
-        state.listing = state.history.listing().into();
+        let listing = state.history.listing().into();
+        state.listings.push(listing);
     }
 
     fn row(&self, shard: &ShardId) -> Option<Lease> {
@@ -104,10 +133,14 @@ impl World {
         self.state.lock().violations.push(what);
     }
 
-    pub(super) fn assert_closed_shards_are_finished(&self) {
+    pub(super) fn assert_every_shard_is_read(&self) {
         let mut state = self.state.lock();
         state.finished.sort();
         assert_eq!(state.finished, state.history.closed(), "each closed shard must be finished once");
+        assert!(
+            state.history.open().iter().all(|id| state.furthest.contains_key(id)),
+            "an open shard was never read"
+        );
     }
 
     pub(super) fn deliver(&self, worker: &WorkerId, batch: &Batch) {

@@ -6,7 +6,6 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use aws_config::SdkConfig;
 use aws_sdk_dynamodb::{
     Client,
-    config::{BehaviorVersion, retry::RetryConfig},
     error::{ProvideErrorMetadata, SdkError},
     types::{
         AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType, ScalarAttributeType,
@@ -19,11 +18,13 @@ use parking_lot::RwLock;
 
 use super::{Lease, LeaseStore, Scope, StoreError, Write, async_trait};
 use crate::{
-    error::describe,
-    model::{ShardKey, StreamName},
+    aws::{Caller, Class, DEFAULT_PATIENCE, Fault, Service},
+    model::{ResubscribeCause, ShardKey, StreamName},
 };
 
 const TABLE_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A consumer gives up on a call sooner, by its lease duration.
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const IF_UNCHANGED: &str = "leaseCounter = :expected";
 
 /// Leases in a DynamoDB table in KCL's format, so either can go on where the other stopped.
@@ -33,6 +34,7 @@ const IF_UNCHANGED: &str = "leaseCounter = :expected";
 #[derive(Clone, Debug)]
 pub struct DynamoDb {
     client: Client,
+    caller: Arc<Caller>,
     table: String,
     layouts: Arc<RwLock<HashMap<StreamName, StreamKeys>>>,
 }
@@ -40,60 +42,52 @@ pub struct DynamoDb {
 impl DynamoDb {
     /// A store in `table`. KCL names its table after the application.
     pub fn new(aws: &SdkConfig, table: impl Into<String>) -> Self {
-        let config = aws_sdk_dynamodb::config::Builder::from(aws)
-            .behavior_version(aws.behavior_version().unwrap_or_else(BehaviorVersion::latest))
-            // A retry of a write that was applied would come back as a conflict.
-            .retry_config(RetryConfig::disabled());
-        Self { client: Client::from_conf(config.build()), table: table.into(), layouts: Arc::default() }
+        let caller = Arc::new(Caller::new(Service::DynamoDb, aws, DEFAULT_PATIENCE));
+        Self {
+            client: Client::new(&caller.configure(aws)),
+            caller,
+            table: table.into(),
+            layouts: Arc::default(),
+        }
     }
 
     fn refuse(&self, why: impl std::fmt::Display) -> StoreError {
         StoreError::permanent(format!("DynamoDB table {}: {why}", self.table))
     }
 
-    fn explain<E: ProvideErrorMetadata + std::error::Error + 'static>(
-        &self,
-        action: &str,
-        error: &SdkError<E>,
-    ) -> StoreError {
-        let cause = match error.code() {
-            Some(code) => format!("{action} failed: {code}: {}", error.message().unwrap_or_default()),
-            None => format!("{action} failed: {}", describe(error)),
-        };
-        match error.code() {
-            Some("AccessDeniedException") => {
-                self.refuse(format!("{cause}. Allow dynamodb:{action} in the IAM policy"))
-            }
-            Some("ResourceNotFoundException") => {
-                self.refuse(format!("{cause}. The table was deleted while in use"))
-            }
-            Some("UnrecognizedClientException" | "InvalidSignatureException") => {
-                self.refuse(format!("{cause}. Check the AWS credentials"))
-            }
-            Some("ValidationException" | "UnknownOperationException") => self.refuse(format!(
-                "{cause}. Check the endpoint, the table's name, and that its key is the string leaseKey"
-            )),
-            _ => StoreError::transient(format!("DynamoDB table {}: {cause}", self.table)),
+    async fn call<T, E, F>(&self, operation: &'static str, send: impl FnOnce() -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, SdkError<E>>>,
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        self.caller.call(operation, &self.table, CALL_TIMEOUT, send).await
+    }
+
+    fn explain(&self, fault: Fault) -> StoreError {
+        let passing =
+            |cause: String| StoreError::transient(format!("DynamoDB table {}: {cause}", self.table));
+        match fault.class {
+            Class::Transient(ResubscribeCause::Throttled) => passing(fault.with_remedy()),
+            _ if fault.may_clear => passing(fault.to_string()),
+            _ => self.refuse(fault.with_remedy()),
         }
     }
 
-    fn conditional<T, E>(&self, action: &str, outcome: Result<T, SdkError<E>>) -> Result<Write, StoreError>
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-    {
+    fn conditional<T>(&self, outcome: Result<T, Fault>) -> Result<Write, StoreError> {
         match outcome {
             Ok(_) => Ok(Write::Applied),
-            Err(error) if error.code() == Some("ConditionalCheckFailedException") => Ok(Write::Conflict),
-            Err(error) => Err(self.explain(action, &error)),
+            Err(fault) if fault.class == Class::ConditionFailed => Ok(Write::Conflict),
+            Err(fault) => Err(self.explain(fault)),
         }
     }
 
     /// `None` if there is no such table.
     async fn table_status(&self) -> Result<Option<TableStatus>, StoreError> {
-        match self.client.describe_table().table_name(&self.table).send().await {
+        match self.call("DescribeTable", || self.client.describe_table().table_name(&self.table).send()).await
+        {
             Ok(reply) => Ok(reply.table.and_then(|table| table.table_status).or(Some(TableStatus::Active))),
-            Err(error) if error.code() == Some("ResourceNotFoundException") => Ok(None),
-            Err(error) => Err(self.explain("DescribeTable", &error)),
+            Err(fault) if fault.class == Class::NotFound => Ok(None),
+            Err(fault) => Err(self.explain(fault)),
         }
     }
 
@@ -118,9 +112,10 @@ impl DynamoDb {
             .billing_mode(BillingMode::PayPerRequest)
             .attribute_definitions(attribute.build().map_err(StoreError::permanent)?)
             .key_schema(key.build().map_err(StoreError::permanent)?);
-        match request.send().await {
-            Err(error) if error.code() != Some("ResourceInUseException") => {
-                Err(self.explain("CreateTable", &error))
+        match self.call("CreateTable", || request.send()).await {
+            // In use means that another worker got there first.
+            Err(fault) if fault.class != Class::Transient(ResubscribeCause::InUse) => {
+                Err(self.explain(fault))
             }
             _ => Ok(()),
         }
@@ -128,8 +123,8 @@ impl DynamoDb {
 
     async fn scan(&self) -> Result<Vec<Item>, StoreError> {
         let scan = self.client.scan().table_name(&self.table).consistent_read(true);
-        let items = scan.into_paginator().items().send().try_collect().await;
-        Ok(items.map_err(|error| self.explain("Scan", &error))?.into_iter().filter(item::is_lease).collect())
+        let items = self.call("Scan", || scan.into_paginator().items().send().try_collect()).await;
+        Ok(items.map_err(|fault| self.explain(fault))?.into_iter().filter(item::is_lease).collect())
     }
 
     fn layout(&self, stream: &StreamName) -> Result<StreamKeys, StoreError> {
@@ -171,8 +166,10 @@ impl LeaseStore for DynamoDb {
 
     async fn get(&self, _: &Scope, key: &ShardKey) -> Result<Option<Lease>, StoreError> {
         let request = self.client.get_item().table_name(&self.table).key(item::KEY, self.key(key)?);
-        let reply =
-            request.consistent_read(true).send().await.map_err(|error| self.explain("GetItem", &error))?;
+        let reply = self
+            .call("GetItem", || request.consistent_read(true).send())
+            .await
+            .map_err(|fault| self.explain(fault))?;
         reply.item.map(|item| item::read_lease(key.clone(), &item)).transpose()
     }
 
@@ -184,7 +181,7 @@ impl LeaseStore for DynamoDb {
             .set_item(Some(present.collect()))
             .item(item::KEY, self.key(&lease.key)?)
             .condition_expression("attribute_not_exists(leaseKey)");
-        self.conditional("PutItem", request.send().await)
+        self.conditional(self.call("PutItem", || request.send()).await)
     }
 
     async fn update(&self, scope: &Scope, lease: &Lease, expected: u64) -> Result<Write, StoreError> {
@@ -206,7 +203,7 @@ impl LeaseStore for DynamoDb {
         }
         let request =
             request.update_expression(format!("SET {} REMOVE {}", set.join(", "), remove.join(", ")));
-        self.conditional("UpdateItem", request.send().await)
+        self.conditional(self.call("UpdateItem", || request.send()).await)
     }
 
     async fn delete(&self, _: &Scope, key: &ShardKey, expected: u64) -> Result<Write, StoreError> {
@@ -215,6 +212,6 @@ impl LeaseStore for DynamoDb {
             .key(item::KEY, self.key(key)?)
             .condition_expression(IF_UNCHANGED)
             .expression_attribute_values(":expected", AttributeValue::N(expected.to_string()));
-        self.conditional("DeleteItem", request.send().await)
+        self.conditional(self.call("DeleteItem", || request.send()).await)
     }
 }

@@ -28,7 +28,7 @@ async fn simulate_put_and_consume_need_no_other_tool() {
     let (sandbox, text) = (Sandbox::at(&endpoint), "first\n\nwindows\r\nünï\tcode\nno newline");
     assert_mentions(sandbox.run_with_input("put orders", text).await.failure(1), &["--create"]);
     sandbox.run_with_input("put orders --create", text).await.success();
-    assert_eq!(sandbox.run(CATCH_UP).await.success(), format!("{text}\n"));
+    assert_eq!(sandbox.run(CATCH_UP).await.success(), "first\nwindows\nünï\tcode\nno newline\n");
     simulator.terminate().await;
 }
 

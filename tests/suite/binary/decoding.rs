@@ -1,17 +1,10 @@
-use std::{fs, io::Write};
+use std::fs;
 
-use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
 use crate::support::{audit::*, http::get, process::Sandbox, *};
 
 const ALL: &str = "consume orders --app app --from trim-horizon --until-caught-up";
-
-fn gzip(data: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(data).unwrap();
-    encoder.finish().unwrap()
-}
 
 #[tokio::test]
 async fn a_record_that_does_not_unpack_or_is_too_large_stops_it_or_becomes_a_dead_letter() {

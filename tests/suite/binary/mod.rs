@@ -1,5 +1,6 @@
 //! The real binary against the simulator.
 
+mod account;
 mod commands;
 mod consume;
 mod crashes;
@@ -7,5 +8,7 @@ mod decoding;
 mod doctor;
 mod file_sink;
 mod http_sink;
+mod input;
+mod process;
 mod soak;
 mod usage;

@@ -1,11 +1,13 @@
 //! The library against the simulator, over TLS and HTTP/2.
 
+mod account;
 mod aggregates;
 mod backpressure;
 mod checkpoints;
 mod faults;
 mod fleet;
 mod handlers;
+mod leases;
 mod observe;
 mod positions;
 mod resharding;

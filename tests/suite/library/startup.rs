@@ -126,7 +126,7 @@ async fn what_needs_a_person_ends_the_consumer_with_the_cause_and_the_remedy() {
 async fn a_full_consumer_quota_points_to_polling() {
     let kinesis = Kinesis::with(1, |rules| rules.consumer_quota = 1).await;
     register(&kinesis, "other").await;
-    let error = drain(kinesis.consumer()).await.unwrap_err();
+    let error = drain(kinesis.consumer().call_timeout(millis(1000))).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::ConsumerQuota);
     assert_mentions(error, &["polling", "doctor"]);
 }

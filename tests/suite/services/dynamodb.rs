@@ -7,8 +7,16 @@ use aws_sdk_dynamodb::{
     Client,
     types::AttributeValue::{self, N, S},
 };
-use axum::{Router, body::Bytes, http::HeaderMap};
-use kinesis_fanout::store::{Checkpoint, DynamoDb, LeaseStore, conformance};
+use axum::{
+    Router,
+    body::Bytes,
+    http::{HeaderMap, StatusCode},
+    response::IntoResponse,
+};
+use kinesis_fanout::{
+    sim::Policy,
+    store::{Checkpoint, DynamoDb, LeaseStore, conformance},
+};
 use parking_lot::Mutex;
 
 use super::{localstack, localstack_config, unique_name};
@@ -26,6 +34,88 @@ async fn a_fleet_survives_joins_and_exits() {
     let url = format!("dynamodb://{}", unique_name());
     fleet::survives_joins_and_exits(&url, |sandbox| sandbox.with("AWS_ENDPOINT_URL_DYNAMODB", &localstack()))
         .await;
+}
+
+/// LocalStack's DynamoDB with a clock that is 20 minutes ahead. `refuse` gets each call's operation
+/// and headers, and may answer with an error's code and message.
+async fn relay(
+    refuse: impl Fn(&str, &HeaderMap) -> Option<(&'static str, &'static str)> + Send + Sync + 'static,
+) -> Server {
+    let refuse = Arc::new(refuse);
+    Server::serve(Router::new().fallback(async move |headers: HeaderMap, body: Bytes| {
+        let operation = headers["x-amz-target"].to_str().unwrap().replace("DynamoDB_20120810.", "");
+        let date = [("date", http::date_ahead())];
+        if let Some((code, message)) = refuse(&operation, &headers) {
+            let error = serde_json::json!({"__type": code, "message": message}).to_string();
+            return (StatusCode::BAD_REQUEST, date, error).into_response();
+        }
+        let reply = http::client().post(localstack()).headers(headers).body(body).send().await.unwrap();
+        (reply.status(), date, reply.bytes().await.unwrap()).into_response()
+    }))
+    .await
+}
+
+#[tokio::test]
+#[ignore = "needs LocalStack"]
+async fn a_wrong_clock_a_table_that_is_slow_to_appear_and_throttling_are_ridden_out() {
+    let refusals = Mutex::new(vec![
+        ("PutItem", "ProvisionedThroughputExceededException"),
+        ("PutItem", "ResourceNotFoundException"),
+        ("Scan", "ResourceNotFoundException"),
+    ]);
+    let relay = relay(move |operation, headers| match http::is_signed_ahead(headers) {
+        true => refusals.lock().pop_if(|next| next.0 == operation).map(|(_, code)| (code, "")),
+        false => Some(("InvalidSignatureException", "Signature expired")),
+    });
+    let (relay, kinesis) = (relay.await, Kinesis::new(1).await);
+    kinesis.put(0..10);
+    let sandbox = Sandbox::new(&kinesis).with("AWS_ENDPOINT_URL_DYNAMODB", &relay.url);
+    let line = format!(
+        "consume orders --app app --checkpoints dynamodb://{} --from 1h --until-caught-up",
+        unique_name()
+    );
+    let finished = sandbox.run(&line).await;
+    assert_mentions(&finished.stderr, &["Signature expired"]);
+    assert_exactly_once(&find(finished.success()), 10);
+}
+
+#[tokio::test]
+#[ignore = "needs LocalStack"]
+async fn throttling_names_its_remedy() {
+    let relay =
+        relay(|operation, _| (operation == "Scan").then_some(("ProvisionedThroughputExceededException", "")));
+    let (relay, kinesis) = (relay.await, Kinesis::new(1).await);
+    let sandbox = Sandbox::new(&kinesis).with("AWS_ENDPOINT_URL_DYNAMODB", &relay.url);
+    let worker =
+        sandbox.spawn(&format!("consume orders --app app --checkpoints dynamodb://{}", unique_name()));
+    worker.until_says("on-demand billing").await;
+}
+
+#[tokio::test]
+#[ignore = "needs LocalStack"]
+async fn naming_the_wrong_stream_leaves_kcls_table_as_it_was() {
+    let (kinesis, aws, table) = (Kinesis::new(1).await, localstack_config().await, unique_name());
+    kinesis.sim.create_stream("other", 3).unwrap();
+    kinesis.put(0..10);
+    let mut consumer = kinesis.consumer().start().await.unwrap();
+    let fifth = next_batch(&mut consumer).await.records()[4].sequence_number().to_owned();
+    let client = Client::new(&aws);
+    DynamoDb::new(&aws, &table).prepare(&store::scope()).await.unwrap();
+    let row = item(&[
+        ("leaseKey", S("shardId-000000000000".into())),
+        ("leaseCounter", N("4".into())),
+        ("checkpoint", S(fifth)),
+    ]);
+    client.put_item().table_name(&table).set_item(Some(row.clone())).send().await.unwrap();
+
+    let sandbox = Sandbox::new(&kinesis).with("AWS_ENDPOINT_URL_DYNAMODB", &localstack());
+    let options = format!("--app app --checkpoints dynamodb://{table} --until-caught-up");
+    assert_mentions(sandbox.run(&format!("consume other {options}")).await.failure(1), &["another stream"]);
+    assert_eq!(client.scan().table_name(&table).send().await.unwrap().items.unwrap(), [row]);
+    assert_eq!(
+        find(sandbox.run(&format!("consume orders {options}")).await.success()),
+        Vec::from_iter(5..10)
+    );
 }
 
 fn item(attributes: &[(&str, AttributeValue)]) -> HashMap<String, AttributeValue> {
@@ -95,22 +185,24 @@ async fn a_row_of_format_version_1_opens_whole_and_a_newer_one_is_refused() {
 async fn the_doctors_policy_covers_every_call_to_the_table() {
     let called = Arc::new(Mutex::new(BTreeSet::new()));
     let log = called.clone();
-    let relay = Server::serve(Router::new().fallback(async move |headers: HeaderMap, body: Bytes| {
-        log.lock()
-            .insert(headers["x-amz-target"].to_str().unwrap().replace("DynamoDB_20120810.", "dynamodb:"));
-        let reply = http::client().post(localstack()).headers(headers).body(body).send().await.unwrap();
-        (reply.status(), reply.bytes().await.unwrap())
-    }));
+    let relay = relay(move |operation, _| {
+        log.lock().insert(format!("dynamodb:{operation}"));
+        None
+    });
     let (relay, kinesis) = (relay.await, Kinesis::new(1).await);
     kinesis.sim.split(STREAM, &kinesis.shards[0]).unwrap();
     let sandbox = Sandbox::new(&kinesis).with("AWS_ENDPOINT_URL_DYNAMODB", &relay.url);
-    let target = format!("orders --app app --checkpoints dynamodb://{}", unique_name());
+    let table = unique_name();
+    let target = format!("orders --app app --checkpoints dynamodb://{table}");
     let _workers = [0, 1].map(|_| sandbox.spawn(&format!("consume {target} --from trim-horizon")));
     let policy = sandbox.run(&format!("doctor {target} --policy")).await.success();
     let allowed: BTreeSet<_> =
         policy.split('"').filter(|text| text.starts_with("dynamodb:")).map(String::from).collect();
     until("every allowed call has been made", || called.lock().is_superset(&allowed)).await;
     assert_eq!(*called.lock(), allowed);
+    let (policy, arn): (Policy, _) =
+        (policy.parse().unwrap(), format!("arn:aws:dynamodb:us-east-1:1:table/{table}"));
+    assert!(allowed.iter().all(|action| policy.allows(action, &arn)));
 }
 
 #[tokio::test]

@@ -1,6 +1,9 @@
 //! A client for the consumer's routes, and a server for its HTTP sink.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use axum::{
     Router,
@@ -48,4 +51,17 @@ impl Server {
 
 pub fn status(code: u16) -> Option<Response> {
     Some(axum::http::StatusCode::from_u16(code).unwrap().into_response())
+}
+
+const SKEW: Duration = Duration::from_secs(20 * 60);
+
+/// The `Date` of a server whose clock is ahead of ours.
+pub fn date_ahead() -> String {
+    httpdate::fmt_http_date(SystemTime::now() + SKEW)
+}
+
+/// Whether that server would accept the time of the request's signature.
+pub fn is_signed_ahead(headers: &HeaderMap) -> bool {
+    let earliest = jiff::Timestamp::try_from(SystemTime::now() + SKEW * 3 / 4).unwrap();
+    *headers["x-amz-date"].to_str().unwrap() > *earliest.strftime("%Y%m%dT%H%M%SZ").to_string()
 }

@@ -138,3 +138,14 @@ pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
     let text = text.to_string();
     parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in: {text}"));
 }
+
+pub fn gzip(data: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, data).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[track_caller]
+pub fn assert_no_warning(stderr: impl AsRef<str>) {
+    assert!(stderr.as_ref().lines().all(|line| line.contains(" INFO ")), "{}", stderr.as_ref());
+}

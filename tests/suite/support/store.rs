@@ -1,6 +1,10 @@
 //! A store that fails on cue. It is also proof that a store can be written outside the crate.
 
-use std::{future::pending, sync::Arc, time::UNIX_EPOCH};
+use std::{
+    future::pending,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use futures::FutureExt;
 use kinesis_fanout::{
@@ -19,6 +23,8 @@ pub enum Condition {
     Well,
     Down,
     Hanging,
+    /// Every call succeeds after this long.
+    Slow(Duration),
     /// Takes this many more writes, and is then down.
     Dying(usize),
 }
@@ -63,6 +69,7 @@ impl TestStore {
             }
             Condition::Hanging => pending().await,
             Condition::Dying(left) => self.set(Condition::Dying(left - usize::from(is_write))),
+            Condition::Slow(delay) => tokio::time::sleep(delay).await,
             Condition::Well => {}
         }
         Ok(&self.table)

@@ -11,8 +11,9 @@ use kinesis_fanout::{ConsumerBuilder, Handle, OnRetentionGap, StartAt};
 
 use crate::{
     options::{
-        FleetOptions, ReadOptions, Target, Tuning, Usage,
-        values::{address, duration, keyword, start},
+        AwsOptions, FleetOptions, ReadOptions, Target, Tuning, Usage,
+        time::{self, start},
+        values::{address, duration, keyword},
     },
     report,
     serve::Listener,
@@ -36,9 +37,9 @@ pub(crate) struct Consume {
     target: Target,
     #[command(flatten)]
     read: ReadOptions,
-    /// Where to start if there is no checkpoint: latest, trim-horizon, an RFC 3339 time, or a duration ago
-    #[arg(long, env = "KINESIS_FANOUT_FROM", default_value = "latest", value_name = "START", value_parser = start, help_heading = "Reading")]
-    from: StartAt,
+    /// Where to start if there is no checkpoint: latest, trim-horizon, a time, or a duration ago [default: latest]
+    #[arg(long, env = "KINESIS_FANOUT_FROM", allow_hyphen_values = true, value_name = "START", value_parser = start, help_heading = "Reading")]
+    from: Option<StartAt>,
     /// Stop at the tip of every shard
     #[arg(long, env = "KINESIS_FANOUT_UNTIL_CAUGHT_UP", value_parser = BoolishValueParser::new(), help_heading = "Reading")]
     until_caught_up: bool,
@@ -72,12 +73,12 @@ enum GapPolicy {
 }
 
 impl Consume {
-    pub(super) async fn run(self) -> anyhow::Result<()> {
+    pub(super) async fn run(self, aws: &AwsOptions) -> anyhow::Result<()> {
         let destination = self.sink.destination()?;
         let stop = signals::stop_token()?;
         // With the old limit most streams still fit, and a failure to connect is reported.
         drop(rlimit::increase_nofile_limit(OPEN_FILES));
-        let Some(prepared) = stop.run_until_cancelled(self.prepare()).await else {
+        let Some(prepared) = stop.run_until_cancelled(self.prepare(aws)).await else {
             return Ok(());
         };
         let (sink, builder) = prepared?;
@@ -99,22 +100,26 @@ impl Consume {
         }
     }
 
-    async fn prepare(&self) -> anyhow::Result<(Sink, ConsumerBuilder)> {
-        let resolved = self.target.resolve().await?;
-        let builder = (self.read.apply(self.fleet.apply(self.tuning.apply(resolved.builder))))
-            .start_at(self.from)
+    async fn prepare(&self, aws: &AwsOptions) -> anyhow::Result<(Sink, ConsumerBuilder)> {
+        let resolved = self.target.resolve(aws).await?;
+        let mut builder = (self.read.apply(self.fleet.apply(self.tuning.apply(resolved.builder))))
             .until_caught_up(self.until_caught_up)
             .deaggregate(!self.no_deaggregate)
             .on_retention_gap(match self.on_retention_gap {
                 GapPolicy::Stop => OnRetentionGap::Stop,
                 GapPolicy::Continue => OnRetentionGap::Continue,
             });
-        let builder =
-            self.max_records.map(NonZeroU64::get).into_iter().fold(builder, ConsumerBuilder::max_records);
+        if let Some(start) = self.from {
+            time::log_choice("--from", start);
+            builder = builder.start_at(start);
+        }
+        if let Some(records) = self.max_records {
+            builder = builder.max_records(records.get());
+        }
         self.sink.open(
             &resolved.aws,
-            self.target.aws.endpoint_url.as_deref(),
-            self.tuning.max_memory,
+            aws.endpoint_url.as_deref(),
+            self.tuning.max_memory.bytes("--max-memory"),
             builder,
         )
     }

@@ -11,7 +11,11 @@ mod status;
 use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
 
-use crate::{Cli, options::values::keyword, terminal};
+use crate::{
+    Cli,
+    options::{AwsOptions, values::keyword},
+    terminal,
+};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -51,15 +55,15 @@ impl Command {
         }
     }
 
-    pub(crate) async fn run(self) -> anyhow::Result<()> {
+    pub(crate) async fn run(self, aws: &AwsOptions) -> anyhow::Result<()> {
         match self {
-            Self::Consume(command) => command.run().await,
+            Self::Consume(command) => command.run(aws).await,
             Self::Demo(command) => command.run().await,
             Self::Simulate(command) => command.run().await,
-            Self::Put(command) => command.run().await,
-            Self::Status(command) => command.run().await,
-            Self::Reset(command) => command.run().await,
-            Self::Doctor(command) => command.run().await,
+            Self::Put(command) => command.run(aws).await,
+            Self::Status(command) => command.run(aws).await,
+            Self::Reset(command) => command.run(aws).await,
+            Self::Doctor(command) => command.run(aws).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "kinesis-fanout", &mut script);

@@ -1,14 +1,9 @@
-use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Read},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use aws_sdk_kinesis::{
     Client,
-    config::{retry::RetryConfig, timeout::TimeoutConfig},
+    config::{IdentityCache, retry::RetryConfig, timeout::TimeoutConfig},
     error::{ProvideErrorMetadata, SdkError},
     types::{PutRecordsRequestEntry, StreamStatus},
 };
@@ -16,7 +11,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use clap::{Args, builder::BoolishValueParser, value_parser};
 use tokio::time::sleep;
 
-use crate::{logging::describe, options::AwsOptions};
+use crate::{input::LineReader, logging::describe, options::AwsOptions};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -31,9 +26,9 @@ const CALL_BYTES: usize = 4 << 20;
 pub(crate) struct Put {
     /// The stream, by name or ARN
     stream: String,
-    /// Read this file [default: stdin]. Each line, of up to 10 MiB, is one record
-    #[arg(long, env = "KINESIS_FANOUT_FILE")]
-    file: Option<PathBuf>,
+    /// Read this file; - is stdin. Each line that is not blank, of up to 10 MiB, is one record
+    #[arg(long, env = "KINESIS_FANOUT_FILE", default_value = "-")]
+    file: PathBuf,
     /// One key for every record [default: the line's number, which spreads them over the shards]
     #[arg(long, env = "KINESIS_FANOUT_PARTITION_KEY", value_name = "KEY")]
     partition_key: Option<String>,
@@ -43,30 +38,22 @@ pub(crate) struct Put {
     /// The shards of a stream that is created
     #[arg(long, env = "KINESIS_FANOUT_SHARDS", default_value = "1", value_name = "N", value_parser = value_parser!(i32).range(1..))]
     shards: i32,
-    #[command(flatten)]
-    aws: AwsOptions,
 }
 
-type Input = BufReader<Box<dyn Read>>;
-
 impl Put {
-    pub(super) async fn run(self) -> anyhow::Result<()> {
-        let source: Box<dyn Read> = match &self.file {
-            Some(path) => {
-                Box::new(File::open(path).with_context(|| format!("cannot open {}", path.display()))?)
-            }
-            None => Box::new(io::stdin()),
-        };
-        let config = aws_sdk_kinesis::config::Builder::from(&self.aws.load().await?)
-            .retry_config(RetryConfig::standard().with_max_attempts(5))
-            .timeout_config(
-                TimeoutConfig::builder().operation_attempt_timeout(Duration::from_secs(30)).build(),
-            );
+    pub(super) async fn run(self, aws: &AwsOptions) -> anyhow::Result<()> {
+        let config =
+            aws_sdk_kinesis::config::Builder::from(&aws.load(std::slice::from_ref(&self.stream)).await?)
+                .identity_cache(IdentityCache::lazy().load_timeout(Duration::from_secs(60)).build())
+                .retry_config(RetryConfig::standard().with_max_attempts(5))
+                .timeout_config(
+                    TimeoutConfig::builder().operation_attempt_timeout(Duration::from_secs(30)).build(),
+                );
         let client = Client::from_conf(config.build());
         if self.create {
             self.create_stream(&client).await?;
         }
-        let (mut input, mut written) = (BufReader::with_capacity(1 << 20, source), 0);
+        let (mut input, mut written) = (LineReader::open(&self.file, MAX_LINE_BYTES)?, 0);
         loop {
             let mut entries = Vec::new();
             // What came before a bad line is still written.
@@ -81,13 +68,16 @@ impl Put {
         }
     }
 
+    fn name(&self) -> &str {
+        self.stream.rsplit_once(":stream/").map_or(&*self.stream, |(_, name)| name)
+    }
+
     fn name_and_arn(&self) -> (Option<String>, Option<String>) {
-        let text = Some(self.stream.clone());
-        if self.stream.starts_with("arn:") { (None, text) } else { (text, None) }
+        (Some(self.name().into()), Some(self.stream.clone()).filter(|text| text.starts_with("arn:")))
     }
 
     async fn create_stream(&self, client: &Client) -> anyhow::Result<()> {
-        let name = self.stream.rsplit_once(":stream/").map_or(&*self.stream, |(_, name)| name);
+        let name = self.name();
         match client.create_stream().stream_name(name).shard_count(self.shards).send().await {
             Err(error) if error.code() != Some("ResourceInUseException") => {
                 return Err(explain("CreateStream", &error));
@@ -108,28 +98,16 @@ impl Put {
     /// Blocks for one line, and takes what else is at hand, so that a slow pipe is not held up.
     fn read_call(
         &self,
-        input: &mut Input,
+        input: &mut LineReader,
         before: usize,
         entries: &mut Vec<PutRecordsRequestEntry>,
     ) -> anyhow::Result<()> {
         let mut bytes = 0;
         while entries.is_empty()
-            || (entries.len() < CALL_RECORDS && bytes < CALL_BYTES && input.buffer().contains(&b'\n'))
+            || (entries.len() < CALL_RECORDS && bytes < CALL_BYTES && input.has_line_at_hand())
         {
-            let (mut line, number) = (Vec::new(), before + entries.len() + 1);
-            if input
-                .take(MAX_LINE_BYTES as u64 + 1)
-                .read_until(b'\n', &mut line)
-                .context("cannot read the input")?
-                == 0
-            {
-                break;
-            }
-            line.pop_if(|last| *last == b'\n');
-            ensure!(
-                line.len() <= MAX_LINE_BYTES,
-                "line {number} is longer than the 10 MiB that a record can hold"
-            );
+            let Some(line) = input.next_line()? else { break };
+            let number = before + entries.len() + 1;
             bytes += line.len();
             let key = self.partition_key.clone().unwrap_or_else(|| number.to_string());
             entries.push(PutRecordsRequestEntry::builder().data(line.into()).partition_key(key).build()?);
@@ -177,6 +155,7 @@ fn explain<E: ProvideErrorMetadata + std::error::Error + 'static>(
         Some("ResourceNotFoundException") => {
             anyhow!("{message}. Check its name and the region, or pass --create")
         }
+        Some("AccessDeniedException") => anyhow!("{message}. Allow kinesis:{operation} in the IAM policy"),
         Some(code) => anyhow!("{operation} failed: {code}: {message}"),
         None => anyhow!("{operation} failed: {}. Check the endpoint and the credentials", describe(error)),
     }

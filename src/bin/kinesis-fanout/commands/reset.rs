@@ -6,8 +6,9 @@ use kinesis_fanout::{StartAt, admin::Admin};
 
 use crate::{
     options::{
-        Target, Usage,
-        values::{duration, start},
+        AwsOptions, Target, Usage,
+        time::{self, start},
+        values::duration,
     },
     terminal::{self, or_dash},
 };
@@ -20,8 +21,8 @@ Examples:
 #[derive(Args)]
 #[command(mut_arg("app", |app| app.required(true).help("The application")))]
 pub(crate) struct Reset {
-    /// Where to go on: trim-horizon, latest, an RFC 3339 time, or a duration ago
-    #[arg(long, env = "KINESIS_FANOUT_TO", value_name = "START", value_parser = start)]
+    /// Where to go on: trim-horizon, latest, a time, or a duration ago
+    #[arg(long, env = "KINESIS_FANOUT_TO", value_name = "START", allow_hyphen_values = true, value_parser = start)]
     to: StartAt,
     /// Do not ask first
     #[arg(long, short, env = "KINESIS_FANOUT_YES", value_parser = BoolishValueParser::new())]
@@ -34,9 +35,10 @@ pub(crate) struct Reset {
 }
 
 impl Reset {
-    pub(super) async fn run(self) -> anyhow::Result<()> {
-        let builder = self.target.resolve().await?.builder.lease_duration(self.lease_duration);
+    pub(super) async fn run(self, aws: &AwsOptions) -> anyhow::Result<()> {
+        let builder = self.target.resolve(aws).await?.builder.lease_duration(self.lease_duration);
         let admin = Admin::connect(builder).await.map_err(Usage::if_config)?;
+        time::log_choice("--to", self.to);
         let plan = admin.plan_reset(self.to).await.map_err(Usage::if_config)?;
         let rows = plan.changes().iter().map(|change| {
             let after = change.after().map_or_else(|| "not read".into(), ToString::to_string);

@@ -1,10 +1,16 @@
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::Context;
 use clap::{Args, builder::BoolishValueParser};
 use kinesis_fanout::sim::{Rules, Simulator, Transport};
 
-use crate::{options::Usage, signals, terminal};
+use crate::{
+    options::{Usage, values::duration},
+    signals, terminal,
+};
 
 pub(super) const EXAMPLES: &str = "\
 Example:
@@ -27,10 +33,25 @@ pub(crate) struct Simulate {
     /// Drop the service's limits on rates, and its 5 s between subscriptions
     #[arg(long, env = "KINESIS_FANOUT_UNLIMITED", value_parser = BoolishValueParser::new())]
     unlimited: bool,
+    /// Deny every call that this IAM policy does not allow
+    #[arg(long, env = "KINESIS_FANOUT_IAM_POLICY", value_name = "FILE")]
+    iam_policy: Option<PathBuf>,
+    /// Run the server's clock ahead, or with a minus behind, and refuse signatures that are 5 minutes off
+    #[arg(long, env = "KINESIS_FANOUT_CLOCK_OFFSET", value_name = "TIME", allow_hyphen_values = true)]
+    clock_offset: Option<jiff::SignedDuration>,
+    /// Refuse a session token this long after its first use
+    #[arg(long, env = "KINESIS_FANOUT_TOKEN_LIFETIME", value_name = "TIME", value_parser = duration)]
+    token_lifetime: Option<Duration>,
+    /// Empty pages that a new iterator gives before its first records
+    #[arg(long, env = "KINESIS_FANOUT_EMPTY_PAGES", default_value = "0", value_name = "N")]
+    empty_pages: usize,
+    /// The most consumers that may be CREATING at once; AWS allows 5
+    #[arg(long, env = "KINESIS_FANOUT_CREATING_LIMIT", value_name = "N")]
+    creating_limit: Option<usize>,
 }
 
 fn stream(text: &str) -> Result<(String, usize), &'static str> {
-    let (name, shards) = text.split_once(':').unwrap_or((text, "1"));
+    let (name, shards) = text.trim().split_once(':').unwrap_or((text.trim(), "1"));
     Ok((name.into(), shards.parse().or(Err("write a name and a number of shards, such as orders:4"))?))
 }
 
@@ -41,9 +62,20 @@ impl Simulate {
         let mut rules = if self.unlimited { Rules::fast() } else { Rules::default() };
         rules.heartbeat = Rules::default().heartbeat;
         rules.transport = if self.tls.is_some() { Transport::Tls } else { Transport::Plain };
+        (rules.token_lifetime, rules.empty_pages) = (self.token_lifetime, self.empty_pages);
+        rules.creating_limit = self.creating_limit;
+        rules.signature_tolerance = self.clock_offset.map(|_| Duration::from_secs(5 * 60));
         let started = Simulator::start_on(self.port, rules).await;
         let kinesis =
             started.with_context(|| format!("cannot listen on port {}; give --port another", self.port))?;
+        if let Some(path) = &self.iam_policy {
+            let policy =
+                std::fs::read_to_string(path).map_err(anyhow::Error::from).and_then(|json| Ok(json.parse()?));
+            kinesis.set_policy(Some(policy.with_context(|| format!("--iam-policy {}", path.display()))?));
+        }
+        if let Some(offset) = self.clock_offset {
+            kinesis.set_time(SystemTime::try_from(jiff::Timestamp::now().checked_add(offset)?)?);
+        }
         for (name, shards) in &self.streams {
             kinesis
                 .create_stream(name, *shards)

@@ -7,7 +7,7 @@ use kinesis_fanout::{
 use serde::Serialize;
 
 use crate::{
-    options::{Target, Usage},
+    options::{AwsOptions, Target, Usage},
     terminal::{self, or_dash, to_the_second},
 };
 
@@ -59,8 +59,8 @@ impl<'a> From<&'a ShardStatus> for Row<'a> {
 }
 
 impl Status {
-    pub(super) async fn run(self) -> anyhow::Result<()> {
-        let resolved = self.target.resolve().await?;
+    pub(super) async fn run(self, aws: &AwsOptions) -> anyhow::Result<()> {
+        let resolved = self.target.resolve(aws).await?;
         let admin = Admin::connect(resolved.builder).await.map_err(Usage::if_config)?;
         if let Some(store) = resolved.checkpoints {
             ensure!(
@@ -69,6 +69,12 @@ impl Status {
             );
         }
         let shards = admin.status().await?;
+        if shards.iter().all(|shard| shard.checkpoint.is_none()) {
+            let app = self.target.app.as_deref().unwrap_or_default();
+            tracing::warn!(
+                "the application {app} has no checkpoints here. Are --app and --checkpoints those of `consume`?"
+            );
+        }
         if self.json {
             let report = Report { shards: shards.iter().map(Into::into).collect() };
             return Ok(terminal::print(serde_json::to_string_pretty(&report)?)?);

@@ -25,7 +25,7 @@ pub(crate) struct FormatOptions {
     #[arg(long, env = "KINESIS_FANOUT_DECOMPRESS", value_name = "CODEC", value_parser = keyword::<Codec>())]
     decompress: Option<Codec>,
     /// A record that unpacks to more than this is a poison record
-    #[arg(long, env = "KINESIS_FANOUT_MAX_UNPACKED", default_value = "16MiB", value_name = "SIZE", value_parser = size)]
+    #[arg(long, env = "KINESIS_FANOUT_MAX_UNPACKED", default_value = "16MiB", value_name = "SIZE", value_parser = |text: &str| size(text).map(|size| size.bytes("")))]
     max_unpacked: usize,
 }
 

@@ -1,19 +1,23 @@
 use anyhow::ensure;
-use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig};
+use aws_credential_types::{
+    Credentials,
+    provider::{self, ProvideCredentials, error::CredentialsError, future},
+};
 use clap::Args;
 use url::Url;
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "AWS")]
 pub(crate) struct AwsOptions {
-    /// The region [default: from the standard AWS chain]
-    #[arg(long, env = "KINESIS_FANOUT_REGION")]
+    /// The region [default: a stream's ARN, or the standard AWS chain]
+    #[arg(long, global = true, env = "KINESIS_FANOUT_REGION")]
     region: Option<String>,
     /// The profile to take the region and credentials from
-    #[arg(long, env = "KINESIS_FANOUT_PROFILE")]
+    #[arg(long, global = true, env = "KINESIS_FANOUT_PROFILE")]
     profile: Option<String>,
     /// Send every AWS call here: to `simulate`, or LocalStack
-    #[arg(long, env = "KINESIS_FANOUT_ENDPOINT_URL", value_name = "URL", value_parser = endpoint)]
+    #[arg(long, global = true, env = "KINESIS_FANOUT_ENDPOINT_URL", value_name = "URL", value_parser = endpoint)]
     pub(crate) endpoint_url: Option<String>,
 }
 
@@ -23,8 +27,25 @@ fn endpoint(text: &str) -> Result<String, &'static str> {
         .ok_or("write a URL such as http://127.0.0.1:4567")
 }
 
+fn region_of(arn: &str) -> Option<&str> {
+    arn.strip_prefix("arn:")?.split(':').nth(2)
+}
+
 impl AwsOptions {
-    pub(crate) async fn load(&self) -> anyhow::Result<SdkConfig> {
+    /// The ARN of one of the `streams` outranks `AWS_REGION`, but not `--region`.
+    pub(crate) async fn load(&self, streams: &[String]) -> anyhow::Result<SdkConfig> {
+        let from_arn = streams.iter().find_map(|stream| region_of(stream)).map(Into::into);
+        let options = Self { region: self.region.clone().or(from_arn), ..self.clone() };
+        let aws = options.loader().credentials_provider(FreshChain(options.clone())).load().await;
+        let region = aws.region().map_or("", |region| region.as_ref().trim()).to_owned();
+        ensure!(
+            !region.is_empty(),
+            "no AWS region is set. Pass --region, set AWS_REGION, or use a profile that has one"
+        );
+        Ok(aws.into_builder().region(Region::new(region)).build())
+    }
+
+    fn loader(&self) -> ConfigLoader {
         let mut loader = aws_config::defaults(BehaviorVersion::latest());
         if let Some(region) = &self.region {
             loader = loader.region(Region::new(region.clone()));
@@ -35,11 +56,29 @@ impl AwsOptions {
         if let Some(url) = &self.endpoint_url {
             loader = loader.endpoint_url(url);
         }
-        let aws = loader.load().await;
-        ensure!(
-            aws.region().is_some_and(|region| !region.as_ref().is_empty()),
-            "no AWS region is set. Pass --region, set AWS_REGION, or use a profile that has one"
-        );
-        Ok(aws)
+        loader
+    }
+}
+
+/// The SDK's chain reads its files only once, and so would never see a token that was replaced.
+#[derive(Debug)]
+struct FreshChain(AwsOptions);
+
+impl FreshChain {
+    async fn load(&self) -> provider::Result {
+        let chain = self.0.loader().load().await.credentials_provider();
+        let found = chain.ok_or_else(CredentialsError::not_loaded_no_source)?.provide_credentials().await?;
+        let token = found.session_token().map(|token| token.trim().into());
+        let (id, secret) = (found.access_key_id().trim(), found.secret_access_key().trim());
+        Ok(Credentials::new(id, secret, token, found.expiry(), "kinesis-fanout"))
+    }
+}
+
+impl ProvideCredentials for FreshChain {
+    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
+    where
+        Self: 'a,
+    {
+        future::ProvideCredentials::new(self.load())
     }
 }

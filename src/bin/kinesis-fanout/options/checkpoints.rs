@@ -19,17 +19,20 @@ impl Checkpoints {
     pub(crate) fn parse(url: &str) -> anyhow::Result<Self> {
         let (scheme, rest) = url.split_once("://").unwrap_or_default();
         match (scheme.to_ascii_lowercase().as_str(), rest) {
-            ("sqlite", path) if !["", ":memory:"].contains(&path) => {
-                Ok(Self::Sqlite(std::path::absolute(values::path(path))?))
+            _ if values::is_path(url) => Ok(Self::Sqlite(std::path::absolute(values::path(url))?)),
+            ("sqlite", path)
+                if !path.is_empty() && !path.starts_with(":memory:") && !path.contains("mode=memory") =>
+            {
+                Ok(Self::Sqlite(std::path::absolute(values::url_path(path))?))
             }
             ("dynamodb", table) if !table.is_empty() => {
                 Ok(Self::DynamoDb(table.trim_end_matches('/').into()))
             }
-            ("postgres" | "postgresql", rest) => postgres(rest)
+            ("postgres" | "postgresql", _) => Postgres::new(url)
                 .map(Self::Postgres)
                 .map_err(|error| Usage::error(format!("--checkpoints: {error:#}"))),
             _ => Err(Usage::error(
-                "--checkpoints takes sqlite://PATH, dynamodb://TABLE or postgres://USER@HOST/DATABASE",
+                "--checkpoints takes ./PATH or sqlite://PATH, dynamodb://TABLE or postgres://USER@HOST/DATABASE",
             )),
         }
     }
@@ -61,22 +64,4 @@ impl fmt::Display for Checkpoints {
             Self::Postgres(_) => f.write_str("the PostgreSQL database"),
         }
     }
-}
-
-/// The driver lacks libpq's `sslrootcert` and `verify-*` modes, which hosted databases' URLs have.
-fn postgres(after_scheme: &str) -> anyhow::Result<Postgres> {
-    let (place, query) = after_scheme.rsplit_once('?').unwrap_or((after_scheme, ""));
-    let (roots, others): (Vec<_>, Vec<_>) =
-        query.split('&').partition(|pair| pair.starts_with("sslrootcert="));
-    let strict = |pair| {
-        if ["sslmode=verify-full", "sslmode=verify-ca"].contains(&pair) { "sslmode=require" } else { pair }
-    };
-    let query = others.into_iter().map(strict).collect::<Vec<_>>().join("&");
-    let store = Postgres::new(&format!("postgres://{place}?{query}"))?;
-    let Some((_, path)) = roots.last().and_then(|pair| url::form_urlencoded::parse(pair.as_bytes()).next())
-    else {
-        return Ok(store);
-    };
-    let pem = std::fs::read_to_string(&*path).with_context(|| format!("cannot read sslrootcert {path}"))?;
-    Ok(store.trust_certificate(&pem)?)
 }

@@ -2,7 +2,9 @@
 
 mod aws;
 mod checkpoints;
+pub(crate) mod environment;
 mod source;
+pub(crate) mod time;
 mod tuning;
 pub(crate) mod values;
 

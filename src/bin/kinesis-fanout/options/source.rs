@@ -2,29 +2,24 @@ use aws_config::SdkConfig;
 use clap::{Args, ValueEnum};
 use kinesis_fanout::{Consumer, ConsumerBuilder, Mode};
 
-use super::{AwsOptions, Checkpoints, values::keyword};
+use super::{
+    AwsOptions, Checkpoints, Usage,
+    values::{item, keyword},
+};
 
 /// The streams, and the application that reads them.
 #[derive(Args)]
 pub(crate) struct Target {
     /// Streams, by name or ARN
-    #[arg(required = true, value_name = "STREAM", env = "KINESIS_FANOUT_STREAMS", value_delimiter = ',')]
-    pub(crate) streams: Vec<String>,
+    #[arg(required = true, value_name = "STREAM", env = "KINESIS_FANOUT_STREAMS", value_delimiter = ',', value_parser = item)]
+    streams: Vec<String>,
     /// Names the Enhanced Fan-Out consumer and the checkpoints. Without it, `consume` is a tail that
     /// stores nothing and removes its consumer at exit
     #[arg(long, env = "KINESIS_FANOUT_APP", value_name = "NAME")]
     pub(crate) app: Option<String>,
     /// sqlite://PATH, dynamodb://TABLE or postgres://… [default: SQLite in your state folder]
-    #[arg(
-        long,
-        env = "KINESIS_FANOUT_CHECKPOINTS",
-        value_name = "URL",
-        requires = "app",
-        hide_env_values = true
-    )]
+    #[arg(long, env = "KINESIS_FANOUT_CHECKPOINTS", value_name = "URL", hide_env_values = true)]
     checkpoints: Option<String>,
-    #[command(flatten)]
-    pub(crate) aws: AwsOptions,
 }
 
 pub(crate) struct Resolved {
@@ -34,10 +29,18 @@ pub(crate) struct Resolved {
 }
 
 impl Target {
-    pub(crate) async fn resolve(&self) -> anyhow::Result<Resolved> {
+    /// A list that is written `a, b` reaches us as `a,` and `b`.
+    pub(crate) fn streams(&self) -> Vec<String> {
+        self.streams.iter().filter(|stream| !stream.is_empty()).cloned().collect()
+    }
+
+    pub(crate) async fn resolve(&self, aws: &AwsOptions) -> anyhow::Result<Resolved> {
         let given = self.checkpoints.as_deref().map(Checkpoints::parse).transpose()?;
-        let aws = self.aws.load().await?;
-        let builder = self.streams.iter().fold(Consumer::builder(&aws), ConsumerBuilder::stream);
+        if given.is_some() && self.app.is_none() {
+            return Err(Usage::error("--checkpoints needs --app, which names them"));
+        }
+        let aws = aws.load(&self.streams()).await?;
+        let builder = self.streams().iter().fold(Consumer::builder(&aws), ConsumerBuilder::stream);
         let Some(app) = &self.app else {
             return Ok(Resolved { aws, checkpoints: None, builder });
         };
@@ -58,7 +61,8 @@ pub(crate) struct ReadOptions {
         long = "consumer-arn",
         env = "KINESIS_FANOUT_CONSUMER_ARN",
         value_name = "ARN",
-        value_delimiter = ','
+        value_delimiter = ',',
+        value_parser = item
     )]
     pub(crate) consumer_arns: Vec<String>,
 }

@@ -3,14 +3,14 @@ use std::{num::NonZeroUsize, time::Duration};
 use clap::{Args, value_parser};
 use kinesis_fanout::ConsumerBuilder;
 
-use super::values::{duration, size};
+use super::values::{Size, duration, size};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Limits")]
 pub(crate) struct Tuning {
     /// The budget for events, HTTP/2 windows and the sink's buffers
     #[arg(long, env = "KINESIS_FANOUT_MAX_MEMORY", default_value = "256MiB", value_name = "SIZE", value_parser = size)]
-    pub(crate) max_memory: usize,
+    pub(crate) max_memory: Size,
     /// Events that a shard may hold, the one in hand included
     #[arg(long, env = "KINESIS_FANOUT_PREFETCH", default_value = "2", value_name = "N")]
     prefetch: NonZeroUsize,
@@ -43,7 +43,7 @@ pub(crate) struct Tuning {
 impl Tuning {
     pub(crate) fn apply(&self, builder: ConsumerBuilder) -> ConsumerBuilder {
         builder
-            .max_memory(self.max_memory)
+            .max_memory(self.max_memory.bytes("--max-memory"))
             .prefetch(self.prefetch.get())
             .max_unacked(self.max_unacked.get())
             .max_batch_records(self.max_batch_records.get())

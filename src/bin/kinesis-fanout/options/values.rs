@@ -4,18 +4,18 @@ use std::{
     ffi::OsStr,
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use clap::{
     Arg, Command, ValueEnum,
     builder::{EnumValueParser, PossibleValue, TypedValueParser},
 };
-use kinesis_fanout::StartAt;
 
+const SUSPICIOUSLY_FEW_BYTES: usize = 65_536;
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
 
-fn normalise(keyword: &str) -> String {
+pub(super) fn normalise(keyword: &str) -> String {
     keyword.to_ascii_lowercase().replace('_', "-")
 }
 
@@ -39,9 +39,26 @@ impl<T: ValueEnum + Send + Sync + 'static> TypedValueParser for Keyword<T> {
     }
 }
 
-pub(crate) fn size(text: &str) -> Result<usize, &'static str> {
+pub(crate) fn size(text: &str) -> Result<Size, &'static str> {
     let bytes = parse_size::parse_size(text).ok().and_then(|bytes| usize::try_from(bytes).ok());
-    bytes.filter(|bytes| *bytes > 0).ok_or("write a size above zero, such as 64MiB or 500kb")
+    let bytes = bytes.filter(|bytes| *bytes > 0).ok_or("write a size above zero, such as 64MiB or 500kb")?;
+    Ok(Size { bytes, lacks_unit: text.trim().ends_with(|last: char| last.is_ascii_digit()) })
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Size {
+    bytes: usize,
+    lacks_unit: bool,
+}
+
+impl Size {
+    pub(crate) fn bytes(self, option: &str) -> usize {
+        let Self { bytes, lacks_unit } = self;
+        if lacks_unit && bytes < SUSPICIOUSLY_FEW_BYTES {
+            tracing::warn!("{option} {bytes} means {bytes} bytes. For mebibytes, write {bytes}MiB");
+        }
+        bytes
+    }
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -50,31 +67,35 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 /// Lower case, or `5M` would be five months.
-fn span(text: &str) -> Option<Duration> {
+pub(super) fn span(text: &str) -> Option<Duration> {
     humantime::parse_duration(&text.to_ascii_lowercase()).ok()
 }
 
-pub(crate) fn start(text: &str) -> Result<StartAt, &'static str> {
-    let keyword = normalise(text);
-    let ago = || {
-        Some(
-            SystemTime::now()
-                .checked_sub(span(keyword.trim_end_matches("ago"))?)
-                .unwrap_or(SystemTime::UNIX_EPOCH),
-        )
-    };
-    match keyword.as_str() {
-        "latest" => Ok(StartAt::Latest),
-        "trim-horizon" => Ok(StartAt::TrimHorizon),
-        _ => (text.parse::<jiff::Timestamp>().ok().and_then(|time| SystemTime::try_from(time).ok()).or_else(ago))
-            .map(|time| StartAt::Time(time.max(SystemTime::UNIX_EPOCH)))
-            .ok_or("write latest, trim-horizon, a time such as 2026-01-31T12:00:00Z, or a duration ago such as 1h30m"),
-    }
-}
-
-/// A shell leaves the `~` of `file://~/out` as it is.
+/// A shell leaves the `~` of `--sink=~/out` as it is.
 pub(crate) fn path(text: &str) -> PathBuf {
     text.strip_prefix("~/").and_then(|rest| Some(dirs::home_dir()?.join(rest))).unwrap_or_else(|| text.into())
+}
+
+/// Whether it can only be a path. A bare word may be a mistyped keyword.
+pub(crate) fn is_path(text: &str) -> bool {
+    [".", ".."].contains(&text) || ["./", "../", "/", "~/"].iter().any(|start| text.starts_with(start))
+}
+
+/// The path in what follows `file://` or `sqlite://`. If something exists under the literal
+/// spelling, it is that, so that stored checkpoints and objects are not left behind.
+pub(crate) fn url_path(after_scheme: &str) -> PathBuf {
+    let literal = path(after_scheme);
+    if literal.exists() {
+        return literal;
+    }
+    let local = after_scheme.strip_prefix("localhost").filter(|rest| rest.starts_with('/'));
+    let encoded = local.unwrap_or(after_scheme).split('?').next().unwrap_or_default();
+    percent_encoding::percent_decode_str(encoded).decode_utf8().map_or(literal, |text| path(&text))
+}
+
+/// An item of a list with commas.
+pub(crate) fn item(text: &str) -> Result<String, std::convert::Infallible> {
+    Ok(text.trim().into())
 }
 
 /// A bare port means loopback.
@@ -91,25 +112,12 @@ mod tests {
     #[test]
     fn sizes_and_durations_are_read_as_people_write_them() {
         assert_eq!(
-            ["64MiB", "64mb", "64 mib", "1.5k"].map(size),
+            ["64MiB", "64mb", "64 mib", "1.5k"].map(|text| size(text).map(|size| size.bytes)),
             [64 << 20, 64_000_000, 64 << 20, 1500].map(Ok)
         );
         let seconds = ["90s", "1h30m", "1h 30m", "5M"].map(|text| duration(text).map(|it| it.as_secs()));
         assert_eq!(seconds, [90, 5400, 5400, 300].map(Ok));
         assert!(["", "0", "-1", "lots"].iter().all(|text| size(text).is_err() && duration(text).is_err()));
-    }
-
-    #[test]
-    fn a_start_is_a_keyword_a_time_or_an_age() {
-        assert_eq!(start("TRIM_HORIZON"), Ok(StartAt::TrimHorizon));
-        let time = SystemTime::UNIX_EPOCH + Duration::from_millis(1500);
-        assert_eq!(start("1970-01-01T01:00:01.5+01:00"), Ok(StartAt::Time(time)));
-        for text in ["1h", "1h ago"] {
-            assert!(
-                matches!(start(text), Ok(StartAt::Time(time)) if time.elapsed().is_ok_and(|age| age.as_secs() / 60 == 60))
-            );
-        }
-        assert!(start("2026-01-31T12:00:00").is_err(), "a time needs its offset");
     }
 
     #[test]

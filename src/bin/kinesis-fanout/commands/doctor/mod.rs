@@ -14,7 +14,7 @@ use kinesis_fanout::{
 use policy::Policy;
 
 use crate::{
-    options::{ReadMode, ReadOptions, Target, Usage},
+    options::{AwsOptions, ReadMode, ReadOptions, Target, Usage},
     sinks::Destination,
     terminal::{self, to_the_second},
 };
@@ -66,8 +66,8 @@ impl Findings {
 }
 
 impl Doctor {
-    pub(super) async fn run(self) -> anyhow::Result<()> {
-        let (sink, resolved) = (Destination::parse(&self.sink)?, self.target.resolve().await?);
+    pub(super) async fn run(self, aws: &AwsOptions) -> anyhow::Result<()> {
+        let (sink, resolved) = (Destination::parse(&self.sink)?, self.target.resolve(aws).await?);
         let admin = match Admin::connect(self.read.apply(resolved.builder)).await {
             Err(error) if error.kind() == ErrorKind::Config => return Err(Usage::if_config(error)),
             outcome => outcome,

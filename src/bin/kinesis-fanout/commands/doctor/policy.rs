@@ -27,6 +27,19 @@ struct Statement {
     resource: Vec<String>,
 }
 
+fn partition_of(region: &str) -> &'static str {
+    let partitions = [
+        ("cn-", "aws-cn"),
+        ("us-gov-", "aws-us-gov"),
+        ("us-iso-", "aws-iso"),
+        ("us-isob-", "aws-iso-b"),
+        ("eu-isoe-", "aws-iso-e"),
+        ("us-isof-", "aws-iso-f"),
+        ("eusc-", "aws-eusc"),
+    ];
+    partitions.iter().find(|(prefix, _)| region.starts_with(prefix)).map_or("aws", |(_, partition)| partition)
+}
+
 impl Policy {
     /// Where the streams could not be `described`, their account is a wildcard.
     pub(super) fn new(
@@ -37,13 +50,14 @@ impl Policy {
     ) -> Self {
         let guess = |text: &String| match text.starts_with("arn:") {
             true => text.clone(),
-            false => format!("arn:aws:kinesis:{region}:*:stream/{text}"),
+            false => format!("arn:{}:kinesis:{region}:*:stream/{text}", partition_of(region)),
         };
         let arns: Vec<_> = match described {
-            [] => target.streams.iter().map(guess).collect(),
+            [] => target.streams().iter().map(guess).collect(),
             _ => described.iter().map(|stream| stream.arn.clone()).collect(),
         };
-        let partition = arns.first().and_then(|arn| arn.split(':').nth(1)).unwrap_or("aws").into();
+        let partition =
+            arns.first().and_then(|arn| arn.split(':').nth(1)).unwrap_or(partition_of(region)).into();
         let mut policy =
             Self { version: "2012-10-17", statement: Vec::new(), partition, region: region.into() };
         // Enhanced Fan-Out polls too, to make sure of a closed shard's end.
@@ -73,10 +87,16 @@ impl Policy {
         if let Some(arn) = given.iter().find(|arn| arn.contains(&format!(":stream/{name}/consumer/"))) {
             return self.allow("kinesis", &SUBSCRIBE, std::slice::from_ref(arn));
         }
-        let consumer = app.map_or("kinesis-fanout-tail-*".into(), |app| format!("{app}:*"));
+        // Asked for by name, a consumer is authorised without the timestamp that ends its ARN.
+        let consumers = match app {
+            Some(app) => vec![app.into(), format!("{app}:*")],
+            None => vec!["kinesis-fanout-tail-*".into()],
+        };
+        let mut resources = vec![stream.into()];
+        resources.extend(consumers.iter().map(|consumer| format!("{stream}/consumer/{consumer}")));
         let mut actions = [&SUBSCRIBE[..], &["RegisterStreamConsumer", "ListStreamConsumers"]].concat();
         actions.extend(app.is_none().then_some("DeregisterStreamConsumer"));
-        self.allow("kinesis", &actions, &[stream.into(), format!("{stream}/consumer/{consumer}")]);
+        self.allow("kinesis", &actions, &resources);
     }
 
     fn allow_key(&mut self, key: &str) {
@@ -94,11 +114,11 @@ impl Policy {
         if let Some(Checkpoints::DynamoDb(table)) = checkpoints {
             let actions =
                 ["DescribeTable", "CreateTable", "Scan", "GetItem", "PutItem", "UpdateItem", "DeleteItem"];
-            self.allow(
-                "dynamodb",
-                &actions,
-                &[format!("arn:{}:dynamodb:{}:*:table/{table}", self.partition, self.region)],
-            );
+            let arn = match table.starts_with("arn:") {
+                true => table.clone(),
+                false => format!("arn:{}:dynamodb:{}:*:table/{table}", self.partition, self.region),
+            };
+            self.allow("dynamodb", &actions, &[arn]);
         }
     }
 

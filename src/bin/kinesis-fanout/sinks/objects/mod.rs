@@ -25,7 +25,7 @@ const PIECE_BYTES: usize = 64 << 10;
 #[derive(Clone, Copy, Args)]
 pub(super) struct ObjectOptions {
     /// Close an object at this size before compression, or when the open ones take a quarter of --max-memory
-    #[arg(long, env = "KINESIS_FANOUT_ROLL_SIZE", default_value = "32MiB", value_name = "SIZE", value_parser = size)]
+    #[arg(long, env = "KINESIS_FANOUT_ROLL_SIZE", default_value = "32MiB", value_name = "SIZE", value_parser = |text: &str| size(text).map(|size| size.bytes("")))]
     roll_size: usize,
     /// Close an object this long after its first record
     #[arg(long, env = "KINESIS_FANOUT_ROLL_AGE", default_value = "30s", value_name = "TIME", value_parser = duration)]

@@ -13,7 +13,7 @@ const LISTING_DELAY: Duration = Duration::from_secs(20);
 
 /// What a scan says to do.
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct Review {
     pub(super) rows: Vec<Row>,
     pub(super) create: Vec<Vec<Lease>>,
     pub(super) delete: Vec<Lease>,
@@ -24,52 +24,61 @@ pub(super) struct Survey {
     pub(super) rescan: bool,
 }
 
-impl Survey {
+impl Review {
     pub(super) fn of(table: &Table, streams: &[LeasedStream], now: SystemTime) -> Result<Self, Error> {
-        let mut survey = Self::default();
+        let mut review = Self::default();
         for LeasedStream { origin, directory, .. } in streams {
             let (listing, listed) = directory.dated_listing();
             let (observed, rows) = (table.of_stream(&origin.stream), table.rows_of(&origin.stream));
-            if rows.values().any(|row| row.predates(origin.stream_created)) {
+            if rows.values().any(|row| row.is_of_another_stream(origin.stream_created)) {
                 return Err(StreamInfo::recreated(&origin.stream));
             }
             // By an old listing, a shard that others have finished and cleaned up would look new.
-            let is_outdated = observed
-                .clone()
-                .any(|row| row.first_seen > listed && listing.get(row.lease.key.shard_id()).is_none());
+            let mut is_outdated = false;
+            for id in rows.keys().filter(|id| !listing.accounts_for(id)) {
+                directory.inquire(id);
+                is_outdated = true;
+            }
             let ended_while_listed_open = observed.clone().filter(|row| {
                 row.lease.is_finished()
                     && listing.get(row.lease.key.shard_id()).is_some_and(|shard| !shard.closed)
             });
             // KCL's rows do not say which stream they are of, but a shard never opens again.
-            if ended_while_listed_open.clone().any(|row| listed > row.changed + LISTING_DELAY) {
+            if ended_while_listed_open
+                .clone()
+                .any(|row| row.lease.stream_created.is_none() && listed > row.changed + LISTING_DELAY)
+            {
                 return Err(StreamInfo::recreated(&origin.stream));
             }
             let lacks_children = ended_while_listed_open.count() > 0;
-            if is_outdated || lacks_children {
+            if lacks_children {
                 directory.request_refresh();
-                survey.undecided = true;
             }
             let missing = lineage::missing_rows(&listing, &rows, origin, now);
+            // A child's row says that its parents have one or are finished, so none is made, and none
+            // removed, while a shard may be missing from the listing.
+            let is_complete = !is_outdated && listing.doubt().is_none();
+            review.undecided |=
+                is_outdated || lacks_children || listing.has_holes || !(is_complete || missing.is_empty());
             let is_missing = |id| missing.iter().flatten().any(|row| row.key.shard_id() == id);
             for Observed { lease, seen_twice, .. } in observed {
                 let waits_for_parent =
                     lineage::waits_for_parent(lease, &rows) || lease.parents.iter().any(is_missing);
                 if lease.is_finished() {
-                    survey.delete.extend(
-                        (!is_outdated && lineage::is_spent(lease, &listing, &rows)).then(|| lease.clone()),
+                    review.delete.extend(
+                        (is_complete && lineage::is_spent(lease, &listing, &rows)).then(|| lease.clone()),
                     );
                 } else if !seen_twice && lease.parents.iter().any(|id| !rows.contains_key(id)) {
-                    (survey.undecided, survey.rescan) = (true, true);
+                    (review.undecided, review.rescan) = (true, true);
                 } else if !waits_for_parent {
-                    survey.ready.push(lease.key.clone());
+                    review.ready.push(lease.key.clone());
                 }
-                survey.rows.push(Row { lease: lease.clone(), waits_for_parent });
+                review.rows.push(Row { lease: lease.clone(), waits_for_parent });
             }
-            if !is_outdated {
-                survey.create.extend(missing);
+            if is_complete {
+                review.create.extend(missing);
             }
         }
-        Ok(survey)
+        Ok(review)
     }
 }
