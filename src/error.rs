@@ -5,9 +5,12 @@ use crate::model::{ShardId, ShardKey, StreamName};
 /// Any error, as handlers and stores return it.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
+pub(crate) type SharedError = Arc<dyn std::error::Error + Send + Sync>;
+
 /// What ended a consumer. Faults that can clear by themselves are retried and never end up here.
 ///
-/// The message names the stream, the shard, the cause and the remedy, as far as they apply.
+/// The message names the stream, the shard, the cause and the remedy, as far as they apply. Its
+/// `source` is the error of the SDK, the store, the handler or the sink.
 #[derive(Clone, Debug)]
 pub struct Error(Arc<Details>);
 
@@ -17,7 +20,7 @@ struct Details {
     stream: Option<StreamName>,
     shard_id: Option<ShardId>,
     message: String,
-    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    source: Option<SharedError>,
 }
 
 /// The class of an [`Error`].
@@ -56,6 +59,8 @@ pub enum ErrorKind {
     ShutdownTimeout,
     /// A task of this library died. That is a bug.
     Internal,
+    /// A sink failed in a way that needs a person, or refused a record that could not be set aside.
+    Sink,
 }
 
 impl Error {
@@ -73,8 +78,8 @@ impl Error {
         self.in_stream(key.stream())
     }
 
-    pub(crate) fn caused_by(mut self, source: impl Into<BoxError>) -> Self {
-        Arc::make_mut(&mut self.0).source = Some(source.into().into());
+    pub(crate) fn caused_by(mut self, source: Option<SharedError>) -> Self {
+        Arc::make_mut(&mut self.0).source = source;
         self
     }
 
@@ -111,12 +116,13 @@ impl std::error::Error for Error {
     }
 }
 
-/// An error and its causes on one line.
+/// An error on one line, with those of its causes that it does not quote already.
 pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut parts: Vec<String> =
-        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
-    parts.dedup();
-    parts.join(": ")
+    let causes = std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string);
+    causes.fold(
+        error.to_string(),
+        |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") },
+    )
 }
 
 /// The text of a caught panic.

@@ -6,8 +6,11 @@ pub mod admin;
 mod aws;
 mod clock;
 mod consumer;
+mod delivery;
 mod error;
 mod flow;
+#[cfg(feature = "format")]
+pub mod format;
 mod kinesis;
 mod lease;
 mod model;
@@ -22,11 +25,10 @@ pub mod store;
 mod testing;
 mod wire;
 
-pub use consumer::{
-    Consumer, ConsumerBuilder, DeadLetter, FailurePolicy, Handle, Handler, Mode, Unavailable,
-};
+pub use consumer::{Consumer, ConsumerBuilder, Handle, Mode};
+pub use delivery::{DeadLetter, FailurePolicy, Handler, Unavailable};
 pub use error::{BoxError, Error, ErrorKind};
-pub use flow::{Ack, Batch, ShardContext};
+pub use flow::{Ack, Batch, ShardContext, ShardNotice};
 pub use model::{Record, ShardId, ShardKey, StartAt, StopReason, StreamName, WorkerId};
 pub use shard::OnRetentionGap;
 /// What [`Consumer::run`] stops on.

@@ -26,17 +26,17 @@ pub(crate) async fn unless_cancelled<T>(
     }
 }
 
-/// The first error that needs a person, and the request to stop that it makes.
+/// The request to shut down, with the first error if one was the cause.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Alarm {
+pub(crate) struct StopSignal {
     error: Arc<OnceLock<Error>>,
-    pub(crate) stop: CancellationToken,
+    pub(crate) token: CancellationToken,
 }
 
-impl Alarm {
-    pub(crate) fn raise(&self, error: Error) {
+impl StopSignal {
+    pub(crate) fn fail(&self, error: Error) {
         self.error.get_or_init(|| error);
-        self.stop.cancel();
+        self.token.cancel();
     }
 
     pub(crate) fn error(&self) -> Option<Error> {
@@ -44,34 +44,44 @@ impl Alarm {
     }
 }
 
+/// How far a consumer has come between its start and its end.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Lifecycle {
+    /// Cancelled once the start positions are stored and the consumers are registered.
+    pub(crate) started: CancellationToken,
+    pub(crate) stop: StopSignal,
+    /// Cancelled once the shutdown is over.
+    pub(crate) ended: CancellationToken,
+}
+
 /// A set of tasks that end together.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tasks {
     tracker: TaskTracker,
     abort: CancellationToken,
-    pub(crate) alarm: Alarm,
+    pub(crate) stop: StopSignal,
 }
 
 impl Tasks {
     /// A set that can be ended alone, and also ends with this one.
     pub(crate) fn subset(&self) -> Self {
-        Self { tracker: TaskTracker::new(), abort: self.abort.child_token(), alarm: self.alarm.clone() }
+        Self { tracker: TaskTracker::new(), abort: self.abort.child_token(), stop: self.stop.clone() }
     }
 
-    /// The task yields `None` if it was aborted, or if it panicked, which raises the alarm.
+    /// The task yields `None` if it was aborted, or if it panicked, which stops the consumer.
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
         name: &'static str,
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<Option<T>> {
-        let alarm = self.alarm.clone();
+        let stop = self.stop.clone();
         let guarded = AssertUnwindSafe(Box::pin(task)).catch_unwind();
         let abort = self.abort.clone();
         self.tracker.spawn(async move {
             (unless_cancelled(&abort, guarded).await?)
                 .map_err(|panic| {
                     let message = format!("the {name} task {}", describe_panic(&*panic));
-                    alarm.raise(Error::new(ErrorKind::Internal, message));
+                    stop.fail(Error::new(ErrorKind::Internal, message));
                 })
                 .ok()
         })

@@ -2,9 +2,7 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::model::{
-    Checkpoint, HashRange, Labels, Listing, Position, Progress, Record, ShardId, ShardInfo, Span,
-};
+use crate::model::{Checkpoint, HashRange, Listing, Position, Progress, Record, ShardId, ShardInfo};
 
 pub(crate) fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0x6b66), failure_persistence: None, ..Config::default() }
@@ -16,15 +14,7 @@ pub(crate) fn progress_at(sequence: u64) -> Progress {
 }
 
 pub(crate) fn record_at(sequence: u64) -> Record {
-    let number = sequence.to_string();
-    Record {
-        data: Default::default(),
-        sequence_number: Span { start: 0, end: number.len() as u32 },
-        labels: Labels::new(number.into()),
-        partition_key: None,
-        sub_sequence_number: 0,
-        arrival_millis: None,
-    }
+    Record::new(Position::new(sequence.to_string().parse().unwrap(), 0), "")
 }
 
 /// A stream's shards through splits and merges.

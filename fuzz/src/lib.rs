@@ -12,8 +12,13 @@ use md5::{Digest, Md5};
 /// Returns how many records it holds.
 pub fn event(json: &[u8]) -> Option<usize> {
     let options = wire::DecodeOptions { deaggregate: true, hash_range: Some(0..=u128::MAX / 2) };
-    let event = wire::decode_event(json, &options).ok()?;
-    for record in &event.records {
+    let mut contents = wire::decode_event(json, &options).ok()?.contents;
+    let (totals, mut records) = (contents.totals(), Vec::new());
+    while !contents.is_empty() {
+        records.extend(contents.take(3));
+    }
+    assert_eq!(totals, (records.len(), records.iter().map(|record| record.data().len()).sum()));
+    for record in &records {
         assert!(record.sequence_number().parse::<model::SequenceNumber>().is_ok());
         assert!(record.arrived_at().is_none_or(|time| jiff::Timestamp::try_from(time).is_ok()));
         assert_eq!(
@@ -21,7 +26,7 @@ pub fn event(json: &[u8]) -> Option<usize> {
             record.partition_key().map(str::len)
         );
     }
-    Some(event.records.len())
+    Some(records.len())
 }
 
 pub fn frame(bytes: &[u8]) {

@@ -22,7 +22,7 @@ pub use status::{ShardStatus, Standing};
 use crate::{
     consumer::{ConsumerBuilder, Plan},
     error::{Error, ErrorKind},
-    flow::Flow,
+    flow::Budget,
     kinesis::{Api, ApiOptions, ConsumerRef, Registration, Stream},
     lease::StoreClient,
     model::StreamName,
@@ -91,13 +91,13 @@ impl Admin {
         let (options, connections) = (&plan.options, Connections(Tasks::default()));
         let call_timeout = options.api.call_timeout.min(CALL_TIMEOUT);
         let api_options = ApiOptions { attempts: ATTEMPTS, call_timeout, ..options.api.clone() };
-        let flow = Flow::new(options.limits, options.max_memory, None);
-        let api = Api::new(&options.aws, api_options, flow, connections.0.clone())?;
+        let window = Budget::new(options.max_memory).window.clone();
+        let api = Api::new(&options.aws, api_options, window, connections.0.clone())?;
         let streams =
             plan.streams.iter().map(|stream| Stream::open(api.clone(), stream.clone(), Arc::default()));
         let streams = try_join_all(streams).await?;
         let scope = plan.scope(streams.iter().map(|stream| &stream.info));
-        let store = StoreClient::new(options.store(), scope, CALL_TIMEOUT, Arc::default());
+        let store = StoreClient::new(options.store(), scope, CALL_TIMEOUT);
         Ok(Self { plan, api, streams, store, _connections: connections })
     }
 

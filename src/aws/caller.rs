@@ -70,7 +70,7 @@ impl Caller {
     ) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
-        E: ProvideErrorMetadata + std::error::Error + 'static,
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
         let fault = |class, message| Fault::new(self.service, operation, class, message);
         let attempt = async {
@@ -78,7 +78,7 @@ impl Caller {
                 credentials.get().await.map_err(|message| fault(Class::NoCredentials, message))?;
             }
             match timeout(limit, Box::pin(send())).await {
-                Ok(reply) => reply.map_err(|error| Fault::from_sdk(self.service, operation, &error)),
+                Ok(reply) => reply.map_err(|error| Fault::from_sdk(self.service, operation, error)),
                 Err(_) => Err(fault(Class::Transient(Cause::Silence), format!("no answer in {limit:?}"))),
             }
         };

@@ -11,7 +11,7 @@ use super::{
     failures::{Retry, is_passing_status},
 };
 use crate::{
-    error::{Error, describe},
+    error::{Error, SharedError, describe},
     model::ResubscribeCause as Cause,
 };
 
@@ -23,11 +23,19 @@ pub(crate) struct Fault {
     /// Whether to try again. For a rejection, the [`Caller`](super::Caller) decides.
     pub(crate) may_clear: bool,
     service: Service,
+    pub(crate) source: Option<SharedError>,
 }
 
 impl Fault {
     pub(super) fn new(service: Service, operation: &'static str, class: Class, message: String) -> Self {
-        Self { class, operation, message, may_clear: class.retry(service) == Retry::ForEver, service }
+        Self {
+            class,
+            operation,
+            message,
+            may_clear: class.retry(service) == Retry::ForEver,
+            service,
+            source: None,
+        }
     }
 
     /// A passing failure of Kinesis.
@@ -40,7 +48,15 @@ impl Fault {
         Self::new(Service::Kinesis, operation, Class::of(code, message, None), format!("{code}: {message}"))
     }
 
-    pub(super) fn from_sdk<E>(service: Service, operation: &'static str, error: &SdkError<E>) -> Self
+    pub(super) fn from_sdk<E>(service: Service, operation: &'static str, error: SdkError<E>) -> Self
+    where
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
+    {
+        let fault = Self::classify(service, operation, &error);
+        Self { source: Some(std::sync::Arc::new(error)), ..fault }
+    }
+
+    fn classify<E>(service: Service, operation: &'static str, error: &SdkError<E>) -> Self
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
@@ -127,6 +143,6 @@ impl fmt::Display for Fault {
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        Self::new(fault.class.kind(), fault.with_remedy())
+        Self::new(fault.class.kind(), fault.with_remedy()).caused_by(fault.source)
     }
 }

@@ -1,6 +1,6 @@
 //! Warnings about settings that will not do what their author probably meant.
 
-use super::ConsumerBuilder;
+use super::{ConsumerBuilder, builder::DEFAULT_FLUSH_INTERVAL};
 use crate::{flow::LEAST_BUDGET_PER_SHARD, model::StreamName};
 
 pub(super) fn on_start_position(options: &ConsumerBuilder, stream: &StreamName, has_checkpoints: bool) {
@@ -23,4 +23,22 @@ pub(super) fn on_budget(options: &ConsumerBuilder, open_shards: usize) {
             options.max_memory,
         );
     }
+}
+
+pub(super) fn on_store(options: &ConsumerBuilder) {
+    if let (Some(app), None) = (&options.app, &options.store) {
+        tracing::warn!(
+            "the application {app} has no store, so its positions are forgotten at exit, and it cannot \
+             share shards with another worker. Give it `checkpoints`"
+        );
+    }
+}
+
+pub(super) fn unused_when_pulling(options: &ConsumerBuilder) -> Vec<&'static str> {
+    let settings = [
+        ("on_failure", options.policy.is_some()),
+        ("key_concurrency", options.key_slots != 1),
+        ("flush_interval", options.flush_interval != DEFAULT_FLUSH_INTERVAL),
+    ];
+    settings.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect()
 }

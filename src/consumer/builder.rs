@@ -2,16 +2,19 @@ use std::{sync::Arc, time::Duration};
 
 use aws_config::SdkConfig;
 
-use super::{Consumer, FailurePolicy, Plan, runner::HandlerOptions, supervisor};
+use super::{Consumer, Plan, supervisor};
 use crate::{
+    delivery::FailurePolicy,
     error::Error,
-    flow::Limits,
+    flow::{DEFAULT_MAX_MEMORY, Limits},
     kinesis::ApiOptions,
     lease::{DEFAULT_LEASE_DURATION, LeaseOptions},
     model::{StartAt, WorkerId},
     shard::{OnRetentionGap, ReadOptions},
     store::{LeaseStore, Memory},
 };
+
+pub(super) const DEFAULT_FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How records are fetched. Both modes keep the same guarantees, checkpoints and metrics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,7 +46,9 @@ pub struct ConsumerBuilder {
     pub(crate) api: ApiOptions,
     pub(crate) read: ReadOptions,
     pub(crate) leases: LeaseOptions,
-    pub(super) handlers: HandlerOptions,
+    pub(super) policy: Option<FailurePolicy>,
+    pub(super) key_slots: usize,
+    pub(super) flush_interval: Duration,
 }
 
 impl ConsumerBuilder {
@@ -57,7 +62,7 @@ impl ConsumerBuilder {
             start: None,
             mode: Mode::default(),
             limits: Limits::default(),
-            max_memory: 256 << 20,
+            max_memory: DEFAULT_MAX_MEMORY,
             max_records: None,
             pool_size: 32,
             shutdown_timeout: Duration::from_secs(10),
@@ -69,7 +74,9 @@ impl ConsumerBuilder {
                 max_shards: usize::MAX,
                 until_caught_up: false,
             },
-            handlers: HandlerOptions::default(),
+            policy: None,
+            key_slots: 1,
+            flush_interval: DEFAULT_FLUSH_INTERVAL,
         }
     }
 
@@ -123,7 +130,8 @@ impl ConsumerBuilder {
         self
     }
 
-    /// The budget for the events and HTTP/2 windows of all shards. Default: 256 MiB.
+    /// The budget for all shards' events and HTTP/2 windows, and for what a sink makes of them.
+    /// Default: 256 MiB.
     pub fn max_memory(mut self, bytes: usize) -> Self {
         self.max_memory = bytes;
         self
@@ -166,16 +174,25 @@ impl ConsumerBuilder {
         self
     }
 
-    /// What [`Consumer::run`] does when the handler fails.
+    /// What [`Consumer::run`] does when the handler fails, and [`Consumer::deliver`] when the sink
+    /// refuses records.
     pub fn on_failure(mut self, policy: FailurePolicy) -> Self {
-        self.handlers.policy = policy;
+        self.policy = Some(policy);
+        self
+    }
+
+    /// Lets up to this many handlers, or writers of a sink, work on one shard, each on its own
+    /// partition keys. Order then holds for each key, and not for the shard. Those that are ahead of
+    /// the slowest repeat their records after a stop, even a clean one. Default: 1.
+    pub fn key_concurrency(mut self, slots: usize) -> Self {
+        self.key_slots = slots;
         self
     }
 
     /// How long after a batch [`Handler::flush`](crate::Handler::flush) is called at the latest.
     /// Default: 1 s.
     pub fn flush_interval(mut self, interval: Duration) -> Self {
-        self.handlers.flush_interval = interval;
+        self.flush_interval = interval;
         self
     }
 
@@ -238,7 +255,8 @@ impl ConsumerBuilder {
     }
 
     /// Starts the consumer, and waits until its start positions are stored and its Enhanced
-    /// Fan-Out consumers are active. While Kinesis or the store is unreachable it keeps trying.
+    /// Fan-Out consumers are active. While Kinesis or the store is unreachable it keeps trying. To read
+    /// some streams while another cannot start, use [`spawn`](Self::spawn).
     ///
     /// # Errors
     ///
@@ -260,8 +278,7 @@ impl ConsumerBuilder {
     ///
     /// Outside a Tokio runtime.
     pub fn spawn(self) -> Result<Consumer, Error> {
-        let handlers = self.handlers.clone();
-        Ok(Consumer::new(supervisor::spawn(Plan::new(self)?)?, handlers))
+        Ok(Consumer::new(supervisor::spawn(Plan::new(self.clone())?)?, &self))
     }
 
     pub(crate) fn store(&self) -> Arc<dyn LeaseStore> {

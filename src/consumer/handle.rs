@@ -1,13 +1,13 @@
 use std::{fmt, num::NonZeroUsize, sync::Arc, time::Duration};
 
-use tokio_util::sync::CancellationToken;
+use futures::Stream;
 
 use crate::{
     error::Error,
-    flow::Flow,
+    flow::{Flow, ShardNotice},
     model::{ShardKey, StreamName},
     observe::{Observer, Snapshot},
-    runtime::Tasks,
+    runtime::{Lifecycle, Tasks},
 };
 
 /// Watches, adjusts and stops a [`Consumer`](crate::Consumer). It is cheap to clone, and does not
@@ -17,7 +17,7 @@ pub struct Handle {
     pub(super) flow: Arc<Flow>,
     pub(super) observer: Arc<Observer>,
     pub(super) tasks: Tasks,
-    pub(super) stopped: CancellationToken,
+    pub(super) lifecycle: Lifecycle,
     pub(super) reap_timeout: Duration,
 }
 
@@ -83,6 +83,12 @@ impl Handle {
         self.flow.flush_wanted().await;
     }
 
+    /// Tells, from now on, which shard wants a flush and which has lost its lease. It is for those
+    /// who pull batches and keep a buffer for each shard. Notices queue up until they are read.
+    pub fn notices(&self) -> impl Stream<Item = ShardNotice> + Send + Unpin + use<> {
+        self.flow.listen()
+    }
+
     /// Waits for what [`start`](crate::ConsumerBuilder::start) waits for, or for the consumer to
     /// stop.
     ///
@@ -92,14 +98,14 @@ impl Handle {
     pub async fn ready(&self) -> Result<(), Error> {
         tokio::select! {
             biased;
-            () = self.observer.ready.cancelled() => Ok(()),
+            () = self.lifecycle.started.cancelled() => Ok(()),
             outcome = self.stopped() => outcome,
         }
     }
 
     /// Begins the shutdown, and returns at once.
     pub fn shutdown(&self) {
-        self.tasks.alarm.stop.cancel();
+        self.tasks.stop.token.cancel();
     }
 
     /// Waits until the consumer has shut down.
@@ -108,8 +114,8 @@ impl Handle {
     ///
     /// As [`Consumer::shutdown`](crate::Consumer::shutdown).
     pub async fn stopped(&self) -> Result<(), Error> {
-        self.stopped.cancelled().await;
-        self.tasks.alarm.error().map_or(Ok(()), Err)
+        self.lifecycle.ended.cancelled().await;
+        self.tasks.stop.error().map_or(Ok(()), Err)
     }
 
     /// The wait is bounded, since a handler that blocks its thread cannot be aborted.

@@ -1,12 +1,10 @@
-//! The consumer as its user sees it: the builder, the stream of batches, handlers and the handle.
+//! The consumer as its user sees it: the builder, the stream of batches and the handle.
 
 mod advice;
 mod builder;
-mod failure;
 mod handle;
-mod handler;
 mod plan;
-mod runner;
+mod startup;
 mod supervisor;
 mod takeover;
 
@@ -14,22 +12,25 @@ use std::{
     fmt,
     pin::Pin,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 pub use builder::{ConsumerBuilder, Mode};
-pub use failure::{DeadLetter, FailurePolicy, Unavailable};
 use futures::stream::{FusedStream, Stream};
 pub use handle::Handle;
-pub use handler::Handler;
 pub(crate) use plan::Plan;
-use runner::HandlerOptions;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use crate::{error::Error, flow::Batch};
+use crate::{
+    delivery::{DeliveryOptions, Driver, Handler, HandlerSink, Sink},
+    error::Error,
+    flow::Batch,
+};
 
 /// Reads streams, and delivers each shard's records in order, at least once.
 ///
-/// Pull batches from it as a [`Stream`], or give [`run`](Self::run) a handler. The stream ends when
+/// Pull batches from it as a [`Stream`], give [`run`](Self::run) a handler, or give
+/// [`deliver`](Self::deliver) a sink. The stream ends when
 /// the consumer is told to stop or reaches a limit that it was given. An error is its last item.
 ///
 /// End it with [`shutdown`](Self::shutdown). Dropping it aborts its tasks at once and loses
@@ -38,7 +39,10 @@ use crate::{error::Error, flow::Batch};
 #[must_use = "a consumer stops when it is dropped"]
 pub struct Consumer {
     handle: Handle,
-    handlers: HandlerOptions,
+    delivery: DeliveryOptions,
+    flush_interval: Duration,
+    /// Settings that pulling ignores, until they have been warned of.
+    unused_when_pulling: Vec<&'static str>,
     exhausted: Pin<Box<WaitForCancellationFutureOwned>>,
     stopped: Pin<Box<WaitForCancellationFutureOwned>>,
     terminated: bool,
@@ -50,12 +54,19 @@ impl Consumer {
         ConsumerBuilder::new(aws)
     }
 
-    fn new(handle: Handle, handlers: HandlerOptions) -> Self {
+    fn new(handle: Handle, options: &ConsumerBuilder) -> Self {
         Self {
             exhausted: Box::pin(handle.flow.exhausted.clone().cancelled_owned()),
-            stopped: Box::pin(handle.stopped.clone().cancelled_owned()),
+            stopped: Box::pin(handle.lifecycle.ended.clone().cancelled_owned()),
             handle,
-            handlers,
+            delivery: DeliveryOptions {
+                policy: options.policy.clone().unwrap_or_default(),
+                key_slots: options.key_slots,
+                streams: options.streams.len(),
+                can_read_again: true,
+            },
+            flush_interval: options.flush_interval,
+            unused_when_pulling: advice::unused_when_pulling(options),
             terminated: false,
         }
     }
@@ -81,13 +92,26 @@ impl Consumer {
     ///
     /// # Errors
     ///
-    /// As [`shutdown`](Self::shutdown), and when the [`FailurePolicy`] gives up.
+    /// As [`shutdown`](Self::shutdown), and when the [`FailurePolicy`](crate::FailurePolicy) gives up.
     pub async fn run(self, handler: impl Handler, stop: CancellationToken) -> Result<(), Error> {
+        let sink = HandlerSink { original: handler.into(), flush_interval: self.flush_interval };
+        self.deliver(sink, stop).await
+    }
+
+    /// Like [`run`](Self::run), for a [`Sink`]: one of the [built-in ones](crate::sink), or your own.
+    ///
+    /// # Errors
+    ///
+    /// As [`run`](Self::run), and if the sink fails for good or cannot have the key slots asked for.
+    pub async fn deliver(self, sink: impl Sink, stop: CancellationToken) -> Result<(), Error> {
         let (handle, tasks) = (self.handle(), self.handle.tasks.subset());
-        tokio::select! {
-            () = runner::dispatch(handler, &handle.flow, &tasks, &self.handlers) => {}
-            () = stop.cancelled() => {}
-            () = tasks.alarm.stop.cancelled() => {}
+        match Driver::new(sink, self.delivery.clone(), handle.flow.clone(), tasks.clone(), stop.clone()) {
+            Ok(driver) => tokio::select! {
+                () = driver.run() => {}
+                () = stop.cancelled() => {}
+                () = tasks.stop.token.cancelled() => {}
+            },
+            Err(error) => tasks.stop.fail(error),
         }
         let outcome = self.shutdown().await;
         handle.reap(&tasks).await;
@@ -102,7 +126,7 @@ impl Consumer {
     /// With whatever ended the consumer, or [`ErrorKind::ShutdownTimeout`](crate::ErrorKind).
     pub async fn shutdown(self) -> Result<(), Error> {
         self.handle.shutdown();
-        self.handle.stopped.cancelled().await;
+        self.handle.lifecycle.ended.cancelled().await;
         self.handle.reap(&self.handle.tasks).await;
         self.handle.stopped().await
     }
@@ -115,10 +139,13 @@ impl Stream for Consumer {
         if self.terminated {
             return Poll::Ready(None);
         }
+        for setting in self.unused_when_pulling.drain(..) {
+            tracing::warn!("{setting} has no effect on batches that are pulled. Use `run` or `deliver`");
+        }
         if self.exhausted.as_mut().poll(cx).is_pending() {
             return self.handle.flow.poll_batch(cx).map(|batch| Some(Ok(batch)));
         }
-        let error = self.handle.tasks.alarm.error();
+        let error = self.handle.tasks.stop.error();
         if error.is_some() {
             // The caller is likely to drop us on an error, so the checkpoints are stored first.
             ready!(self.stopped.as_mut().poll(cx));

@@ -12,7 +12,7 @@ use crate::{
     error::{Error, ErrorKind},
     kinesis::{ConsumerRef, StreamInfo, StreamRef, temporary_name},
     model::StartAt,
-    store::Scope,
+    store::{Scope, ScopedStream},
 };
 
 const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
@@ -77,8 +77,15 @@ impl Plan {
             .then(|| given.map_or_else(|| ConsumerRef::Name(self.app.clone()), ConsumerRef::Arn))
     }
 
-    pub(crate) fn scope<'a>(&self, streams: impl Iterator<Item = &'a StreamInfo>) -> Scope {
-        Scope::new(&self.app, streams.map(Into::into))
+    /// A store lays out one stream differently from several, so those that are not `described` yet
+    /// have stand-ins.
+    pub(crate) fn scope<'a>(&self, described: impl Iterator<Item = &'a StreamInfo> + Clone) -> Scope {
+        let scoped =
+            |StreamRef { name, .. }: &StreamRef| match described.clone().find(|info| info.name == *name) {
+                Some(info) => info.into(),
+                None => ScopedStream::new(name.clone(), "", SystemTime::UNIX_EPOCH),
+            };
+        Scope::new(&self.app, self.streams.iter().map(scoped))
     }
 }
 
@@ -100,6 +107,7 @@ fn check_numbers(options: &ConsumerBuilder) -> Result<(), Error> {
         ("max_batch_bytes", options.limits.batch_bytes == 0),
         ("max_memory", options.max_memory == 0),
         ("max_records", options.max_records == Some(0)),
+        ("key_concurrency", options.key_slots == 0),
         ("max_shards", options.leases.max_shards == 0),
         ("subscribe_pool_size", options.pool_size == 0),
     ] {
@@ -110,7 +118,7 @@ fn check_numbers(options: &ConsumerBuilder) -> Result<(), Error> {
         ("call_timeout", options.api.call_timeout),
         ("shutdown_timeout", options.shutdown_timeout),
         ("subscribe_spacing", options.read.spacing),
-        ("flush_interval", options.handlers.flush_interval),
+        ("flush_interval", options.flush_interval),
         ("lease_duration", options.leases.duration),
     ] {
         require(TIMEOUTS.contains(&duration), || {

@@ -1,17 +1,8 @@
 //! What the user's code holds, and what letting go of it gives back.
 
-use std::{
-    fmt,
-    ops::Range,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::{fmt, sync::Arc};
 
-use parking_lot::Mutex;
-
-use super::{Lane, Permit, lane_state::Delivery, ledger::DeliveryId};
+use super::{Account, Ack, Records, ack::Attempt};
 use crate::model::{Record, ShardId, ShardKey, StreamName};
 
 /// The shard that a batch came from, under one holding of its lease.
@@ -22,7 +13,8 @@ pub struct ShardContext {
 }
 
 impl ShardContext {
-    pub(crate) fn new(key: ShardKey, fencing_token: u64) -> Self {
+    /// A context to test with.
+    pub fn new(key: ShardKey, fencing_token: u64) -> Self {
         Self { key, fencing_token }
     }
 
@@ -55,28 +47,39 @@ impl ShardContext {
 /// that followed it in its shard. In a [`Handler`](crate::Handler), returning `Ok` is enough.
 #[must_use = "a batch that is dropped without `ack` or `defer` is delivered again"]
 pub struct Batch {
-    ack: Ack,
-    loan: Arc<Loan>,
-    records: Range<usize>,
+    pub(crate) ack: Ack,
+    pub(crate) records: Records,
+    shard: ShardContext,
 }
 
 impl Batch {
-    pub(super) fn new(lane: Arc<Lane>, delivery: Delivery) -> Self {
-        Self {
-            ack: Ack::new(Target::Delivery(lane, delivery.id), Outcome::Abandon),
-            loan: Arc::new(Loan(delivery.event)),
-            records: delivery.records,
-        }
+    /// A batch to test a handler with. Acknowledging it, or not, has no effect.
+    ///
+    /// ```
+    /// use kinesis_fanout::{Batch, Record, ShardContext, ShardKey, store::Position};
+    ///
+    /// let shard = ShardContext::new(ShardKey::new("orders", "shardId-000000000000"), 1);
+    /// let batch = Batch::new(shard, vec![Record::new(Position::new("17".parse()?, 0), "hello")]);
+    /// assert_eq!(batch.records()[0].data(), "hello");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn new(shard: ShardContext, records: Vec<Record>) -> Self {
+        Self::of(shard, records.into(), Ack::unbound())
+    }
+
+    pub(super) fn of(shard: ShardContext, mut records: Records, ack: Ack) -> Self {
+        records.settlement = ack.downgrade();
+        Self { ack, records, shard }
     }
 
     /// The records.
     pub fn records(&self) -> &[Record] {
-        &self.loan.0.records[self.records.clone()]
+        &self.records
     }
 
     /// Where the records came from.
     pub fn shard(&self) -> &ShardContext {
-        self.loan.0.credit.lane.shard()
+        &self.shard
     }
 
     /// Says that the records are processed and safe. Batches may be acknowledged in any order; the
@@ -101,27 +104,46 @@ impl Batch {
     /// # Ok(()) }
     /// ```
     pub fn defer(mut self) -> Ack {
-        self.ack.on_drop = Outcome::Abandon;
+        self.ack.is_given = false;
         self.ack
     }
 
     /// Adds one to the shard's count of dead letters, for a record that your own code set aside. A
     /// [`FailurePolicy`](crate::FailurePolicy) counts its own.
     pub fn count_dead_letter(&self) {
-        self.loan.0.credit.lane.meter(|meter| meter.counters.dead_lettered += 1);
+        if let Some(lane) = self.records.lane() {
+            lane.meter(|meter| meter.counters.dead_lettered += 1);
+        }
     }
 
-    /// A copy of some of the records for one call of a handler. What the handler does with it
-    /// counts only if the attempt is then [accepted](Attempt::accept).
-    pub(crate) fn attempt(&self, part: Range<usize>) -> (Self, Attempt) {
-        let ack = Ack::new(Target::Nothing, Outcome::Acknowledge);
-        let attempt = Attempt(ack.receipt.clone());
-        let copy = Self {
-            ack,
-            loan: self.loan.clone(),
-            records: self.records.start + part.start..self.records.start + part.end,
-        };
-        (copy, attempt)
+    /// A batch for one call of a handler, in which merely dropping it acknowledges.
+    pub(crate) fn attempt(shard: ShardContext, records: Records) -> (Self, Attempt) {
+        let mut ack = Ack::unbound();
+        ack.is_given = true;
+        let attempt = Attempt::new(&ack, records.settlement.clone());
+        (Self { ack, records, shard }, attempt)
+    }
+
+    /// The same records in a copy, if they would otherwise keep far more than `share` alive.
+    pub(crate) fn detach(self, share: usize, account: &Arc<Account>) -> Self {
+        let event_bytes = self.records.event_bytes();
+        if event_bytes <= share / 2 || self.records.footprint() > (event_bytes / 2).min(share) {
+            return self;
+        }
+        Self::of(self.shard, self.records.copy(self.records.iter(), account), self.ack)
+    }
+
+    /// A copy of the records at these indices. The whole is acknowledged only with every such part.
+    pub(crate) fn part(&self, indices: &[usize], account: &Arc<Account>) -> Self {
+        let records = self.records.copy(indices.iter().map(|index| &self.records[*index]), account);
+        Self::of(self.shard.clone(), records, Ack::joining(vec![self.ack.share()]))
+    }
+
+    /// One batch of this and those that follow it.
+    pub(crate) fn join(self, rest: Vec<Self>) -> Self {
+        let shard = self.shard.clone();
+        let (records, acks) = [self].into_iter().chain(rest).map(|batch| (batch.records, batch.ack)).unzip();
+        Self::of(shard, Records::join(records), Ack::joining(acks))
     }
 }
 
@@ -140,109 +162,5 @@ impl fmt::Debug for Batch {
             .field("shard", self.shard())
             .field("records", &self.records.len())
             .finish_non_exhaustive()
-    }
-}
-
-/// The acknowledgement of a [deferred](Batch::defer) batch. Dropped unused, it makes the batch
-/// come again, with all that followed it in its shard.
-#[must_use = "dropping the token makes its batch come again"]
-#[derive(Debug)]
-pub struct Ack {
-    receipt: Arc<Receipt>,
-    on_drop: Outcome,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Outcome {
-    Acknowledge,
-    Abandon,
-}
-
-impl Ack {
-    fn new(target: Target, on_drop: Outcome) -> Self {
-        let receipt = Arc::new(Receipt { abandoned: AtomicBool::new(false), target: Mutex::new(target) });
-        Self { receipt, on_drop }
-    }
-
-    /// Says that the batch's records are processed and safe.
-    pub fn ack(mut self) {
-        self.on_drop = Outcome::Acknowledge;
-    }
-}
-
-impl Drop for Ack {
-    fn drop(&mut self) {
-        // Relaxed will do: the `Arc` orders this before the receipt's drop.
-        self.receipt.abandoned.fetch_or(self.on_drop == Outcome::Abandon, Relaxed);
-    }
-}
-
-/// Settles its target when the last token for it is gone.
-#[derive(Debug)]
-struct Receipt {
-    abandoned: AtomicBool,
-    target: Mutex<Target>,
-}
-
-#[derive(Debug)]
-enum Target {
-    Nothing,
-    Delivery(Arc<Lane>, DeliveryId),
-    PartOf(Arc<Receipt>),
-}
-
-impl Drop for Receipt {
-    fn drop(&mut self) {
-        match (self.target.get_mut(), *self.abandoned.get_mut()) {
-            (Target::Delivery(lane, id), false) => lane.acknowledge(*id),
-            (Target::Delivery(lane, id), true) => lane.abandon(*id),
-            (Target::PartOf(whole), true) => whole.abandoned.store(true, Relaxed),
-            (Target::PartOf(_), false) | (Target::Nothing, _) => {}
-        }
-    }
-}
-
-pub(crate) struct Attempt(Arc<Receipt>);
-
-impl Attempt {
-    /// Makes `whole` wait for any token that the handler deferred.
-    pub(crate) fn accept(self, whole: &Batch) {
-        *self.0.target.lock() = Target::PartOf(whole.ack.receipt.clone());
-    }
-}
-
-/// An event's records, with the budget and the credit that they take.
-#[derive(Debug)]
-pub(super) struct HeldEvent {
-    // In the order of dropping: the memory is free before anyone is told so.
-    pub(super) records: Vec<Record>,
-    _charge: Permit,
-    credit: CreditGuard,
-}
-
-impl HeldEvent {
-    pub(super) fn new(records: Vec<Record>, charge: Permit, lane: Arc<Lane>, id: u64) -> Self {
-        Self { records, _charge: charge, credit: CreditGuard { lane, id } }
-    }
-}
-
-#[derive(Debug)]
-struct CreditGuard {
-    lane: Arc<Lane>,
-    id: u64,
-}
-
-impl Drop for CreditGuard {
-    fn drop(&mut self) {
-        self.lane.update(|state| state.credits.retain(|credit| credit.id != self.id));
-    }
-}
-
-/// Marks the time that a batch is in hand.
-struct Loan(Arc<HeldEvent>);
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        self.0.credit.lane.update(|state| state.batches_in_hand -= 1);
     }
 }

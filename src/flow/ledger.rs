@@ -2,7 +2,10 @@
 
 use std::collections::VecDeque;
 
-use crate::model::Progress;
+use crate::model::{Checkpoint, Position, Progress};
+
+/// A sink that seldom reports anything as safe must not make the ledger grow.
+const MOST_REPORTED_ENTRIES: usize = 64;
 
 /// Names one delivery. Ids are never reused, so a late acknowledgement cannot hit a redelivery.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +23,9 @@ pub(super) struct Ledger {
 #[derive(Debug)]
 struct Entry {
     id: DeliveryId,
+    /// Its last record.
+    last: Checkpoint,
+    /// The same, or past it if empty events followed.
     end: Progress,
     records: usize,
     acknowledged: bool,
@@ -53,7 +59,7 @@ impl Ledger {
         let id = self.next_id;
         self.next_id.0 += 1;
         self.open_records += records;
-        self.open.push_back(Entry { id, end, records, acknowledged: false });
+        self.open.push_back(Entry { id, last: end.checkpoint.clone(), end, records, acknowledged: false });
         id
     }
 
@@ -66,13 +72,70 @@ impl Ledger {
     }
 
     pub(super) fn acknowledge(&mut self, id: DeliveryId) {
-        if let Some(index) = self.index_of(id) {
-            self.open[index].acknowledged = true;
+        let Some(index) = self.index_of(id) else { return };
+        self.open[index].acknowledged = true;
+        // Merged, the batches that are done behind a slow one take one entry.
+        for later in [index + 1, index].into_iter().filter(|later| *later > 0) {
+            if self
+                .open
+                .get(later)
+                .is_some_and(|entry| entry.acknowledged && self.open[later - 1].acknowledged)
+            {
+                self.merge_into_previous(later);
+            }
         }
-        while let Some(entry) = self.open.pop_front_if(|entry| entry.acknowledged) {
+        self.close_while(|entry| entry.acknowledged);
+    }
+
+    fn merge_into_previous(&mut self, index: usize) {
+        if let Some(entry) = self.open.remove(index) {
+            let previous = &mut self.open[index - 1];
+            (previous.last, previous.end) = (entry.last, entry.end);
+            previous.records += entry.records;
+        }
+    }
+
+    fn close_while(&mut self, is_done: impl Fn(&Entry) -> bool) {
+        while let Some(entry) = self.open.pop_front_if(|entry| entry.acknowledged || is_done(entry)) {
             self.open_records -= entry.records;
             self.acknowledged = entry.end;
         }
+    }
+
+    /// Says that the latest delivery will be acknowledged by its position, and not by its id.
+    pub(super) fn await_report(&mut self) {
+        if self.open.len() > MOST_REPORTED_ENTRIES {
+            self.merge_into_previous(self.open.len() - 1);
+        }
+    }
+
+    /// The position may lie inside a delivery.
+    pub(super) fn acknowledge_through(&mut self, position: Position) {
+        self.close_while(|entry| entry.last.position() <= Some(&position));
+        if !self.open.is_empty() && self.acknowledged.checkpoint.position() < Some(&position) {
+            self.acknowledged.checkpoint = Checkpoint::After(position);
+        }
+    }
+
+    pub(super) fn acknowledge_all(&mut self) {
+        self.close_while(|_| true);
+    }
+
+    /// Makes a delivery end at `end`, and forgets all after that.
+    pub(super) fn shorten(&mut self, id: DeliveryId, end: Progress) {
+        if let Some(index) = self.index_of(id) {
+            self.forget_from(index + 1);
+            (self.open[index].last, self.open[index].end) = (end.checkpoint.clone(), end);
+        }
+    }
+
+    /// Says whether there was anything to forget.
+    pub(super) fn abandon_all(&mut self) -> bool {
+        self.open.front().map(|entry| entry.id).is_some_and(|id| self.abandon(id))
+    }
+
+    fn forget_from(&mut self, index: usize) {
+        self.open_records -= self.open.drain(index..).map(|entry| entry.records).sum::<usize>();
     }
 
     /// Forgets a delivery and all after it. Says whether it was still open.
@@ -80,7 +143,7 @@ impl Ledger {
         let Some(index) = self.index_of(id) else {
             return false;
         };
-        self.open_records -= self.open.drain(index..).map(|entry| entry.records).sum::<usize>();
+        self.forget_from(index);
         true
     }
 
@@ -104,6 +167,21 @@ mod tests {
             ledger.acknowledge(ids[index]);
             assert_eq!(ledger.acknowledged(), &progress_at(stored));
         }
+    }
+
+    #[test]
+    fn a_reported_position_may_lie_inside_a_delivery_and_never_moves_back_or_past_the_end() {
+        let mut ledger = Ledger::new(progress_at(0));
+        for end in (10..=1000).step_by(10) {
+            ledger.deliver(progress_at(end), 10);
+            ledger.await_report();
+        }
+        assert_eq!(ledger.open.len(), MOST_REPORTED_ENTRIES);
+        for (reported, stored) in [(15, 15), (12, 15), (905, 905), (2000, 1000)] {
+            ledger.acknowledge_through(progress_at(reported).checkpoint.position().unwrap().clone());
+            assert_eq!(ledger.acknowledged(), &progress_at(stored));
+        }
+        assert!(ledger.is_settled());
     }
 
     proptest! {

@@ -3,42 +3,58 @@
 //! Each shard that is being read has a [`Lane`]. Its shard task fills it, the user's code empties
 //! it, and its lease keeper stores what was acknowledged. [`Flow`] is what the lanes share.
 
+mod ack;
 mod batch;
+mod budget;
+mod gate;
 mod lane;
-mod lane_state;
 mod ledger;
 mod meter;
-mod semaphore;
+mod queue;
+mod records;
+mod tenure;
 mod turns;
+mod usage;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-pub use batch::{Ack, Batch, ShardContext};
-use futures::task::AtomicWaker;
-pub(crate) use lane::{Lane, LaneSample, Reading, Step};
+pub use ack::Ack;
+pub use batch::{Batch, ShardContext};
+pub use budget::Reservation;
+pub(crate) use budget::{Account, Budget};
+use futures::{channel::mpsc, task::AtomicWaker};
+pub(crate) use gate::{Gate, Turn};
+pub(crate) use lane::{Lane, LaneSample, Next, ReadPass};
 pub(crate) use meter::{Activity, Counters, Meter};
 use parking_lot::{Mutex, RwLock};
-pub(crate) use semaphore::{FairSemaphore, Permit};
+pub use records::Records;
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 use turns::FairQueue;
+pub(crate) use usage::{Amounts, LEAST_BUDGET_PER_SHARD};
 
 use crate::model::{Progress, ShardKey, StopReason, StreamName};
 
-/// The smallest HTTP/2 window: one default frame.
-const MIN_WINDOW: usize = 16 << 10;
-/// Enough for a shard's 2 MiB/s, as base64, at a round trip of 180 ms.
-const MAX_WINDOW: usize = 1 << 20;
-/// Windows get half of the budget.
-pub(crate) const LEAST_BUDGET_PER_SHARD: usize = 2 * MIN_WINDOW;
+pub(crate) const DEFAULT_MAX_MEMORY: usize = 256 << 20;
+
+/// Something that whoever holds a shard's [deferred](Batch::defer) batches should know.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ShardNotice {
+    /// The shard can go on only once its batches are acknowledged.
+    FlushWanted(ShardContext),
+    /// Another worker has the shard, and will read again what was not acknowledged. Work that is
+    /// still to be done for its batches can be dropped.
+    LeaseLost(ShardContext),
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
@@ -46,11 +62,24 @@ pub(crate) struct Limits {
     pub(crate) max_unacked: usize,
     pub(crate) batch_records: usize,
     pub(crate) batch_bytes: usize,
+    /// Batches are cut so that one, and the body that is made of it, fit into a shard's share.
+    pub(crate) batches_fit_share: bool,
+    /// The sink keeps what it makes of an event after the event is gone.
+    pub(crate) sink_buffers: bool,
+    pub(crate) delivers_heartbeats: bool,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { prefetch: 2, max_unacked: 100_000, batch_records: 10_000, batch_bytes: 4 << 20 }
+        Self {
+            prefetch: 2,
+            max_unacked: 100_000,
+            batch_records: 10_000,
+            batch_bytes: 4 << 20,
+            batches_fit_share: false,
+            sink_buffers: false,
+            delivers_heartbeats: false,
+        }
     }
 }
 
@@ -62,20 +91,19 @@ pub(crate) struct Pauses {
 
 #[derive(Debug)]
 pub(crate) struct Flow {
-    pub(crate) budget: Arc<FairSemaphore>,
+    pub(crate) budget: Arc<Budget>,
     /// Cancelled once no more batches are to be handed out.
     pub(crate) exhausted: CancellationToken,
     /// Notified when a shard has caught up.
     pub(crate) reached_tip: Notify,
     limits: RwLock<Limits>,
     pauses: RwLock<Pauses>,
-    /// How many shards share the budget.
-    expected_shards: AtomicUsize,
     records_left: AtomicU64,
     lanes: Mutex<Lanes>,
     outbox: Mutex<Outbox>,
     outbox_waker: AtomicWaker,
     flush_wanted: Notify,
+    listeners: Mutex<Vec<mpsc::UnboundedSender<ShardNotice>>>,
 }
 
 #[derive(Debug, Default)]
@@ -96,17 +124,18 @@ struct Outbox {
 impl Flow {
     pub(crate) fn new(limits: Limits, max_memory: usize, max_records: Option<u64>) -> Arc<Self> {
         Arc::new(Self {
-            budget: FairSemaphore::new(max_memory),
+            budget: Budget::new(max_memory),
             exhausted: CancellationToken::new(),
             reached_tip: Notify::new(),
             limits: RwLock::new(limits),
             pauses: RwLock::default(),
-            expected_shards: AtomicUsize::new(1),
+
             records_left: AtomicU64::new(max_records.unwrap_or(u64::MAX)),
             lanes: Mutex::default(),
             outbox: Mutex::default(),
             outbox_waker: AtomicWaker::new(),
             flush_wanted: Notify::new(),
+            listeners: Mutex::default(),
         })
     }
 
@@ -119,8 +148,14 @@ impl Flow {
         self.wake_lanes();
     }
 
+    /// No lane waits on this limit, so none is woken.
+    #[cfg(feature = "stdout")]
+    pub(crate) fn set_batch_bytes(&self, bytes: usize) {
+        self.limits.write().batch_bytes = bytes;
+    }
+
     pub(crate) fn set_max_memory(&self, bytes: usize) {
-        self.budget.set_limit(bytes);
+        self.budget.configure(|usage| usage.limit = bytes);
         self.wake_lanes();
     }
 
@@ -134,32 +169,36 @@ impl Flow {
         pauses.streams.contains(key.stream()) || pauses.shards.contains(key)
     }
 
-    fn wake_lanes(&self) {
+    pub(crate) fn wake_lanes(&self) {
         self.lanes().iter().for_each(|lane| lane.reconsider());
     }
 
     pub(crate) fn expect_shards(&self, shards: usize) {
-        self.expected_shards.store(shards.max(1), Relaxed);
+        self.budget.configure(|usage| usage.shards = shards.max(1));
     }
 
-    /// The HTTP/2 window for a new subscription. Windows get at most half the budget. A power of
-    /// two changes seldom, which lets connections be reused.
-    pub(crate) fn window(&self) -> usize {
-        let share = self.budget.usage().limit / 2 / self.expected_shards.load(Relaxed);
-        1 << share.clamp(MIN_WINDOW, MAX_WINDOW).ilog2()
+    /// The room to leave for what the sink will make of an event of this size.
+    fn headroom(&self, event_bytes: usize) -> usize {
+        match self.limits() {
+            Limits { sink_buffers: true, .. } => event_bytes,
+            Limits { batches_fit_share: true, .. } => event_bytes.min(self.budget.usage().share()),
+            _ => 0,
+        }
     }
 
-    /// A full window pins about half as much again in the connection's read buffers.
-    pub(crate) fn reserve_window(&self) -> Permit {
-        self.budget.reserve(self.window() * 3 / 2)
+    /// The most that a batch's lines should take.
+    pub(crate) fn batch_memory(&self) -> usize {
+        if self.limits().batches_fit_share { self.budget.usage().share() / 3 } else { usize::MAX }
     }
 
-    /// Whether a shard that already holds events may hold `bytes` in all. Prefetching yields when
-    /// memory is scarce, so that shards with a stuck handler leave room for the others.
-    fn may_prefetch(&self, bytes: usize) -> bool {
-        let usage = self.budget.usage();
-        let room = usage.limit.saturating_sub(usage.reserved);
-        bytes <= room / self.expected_shards.load(Relaxed) || usage.used + bytes <= room / 2
+    pub(crate) fn listen(&self) -> mpsc::UnboundedReceiver<ShardNotice> {
+        let (sender, receiver) = mpsc::unbounded();
+        self.listeners.lock().push(sender);
+        receiver
+    }
+
+    fn announce(&self, notice: impl Fn() -> ShardNotice) {
+        self.listeners.lock().retain(|listener| listener.unbounded_send(notice()).is_ok());
     }
 
     /// Takes up to `wanted` from the limit on records.
@@ -228,6 +267,7 @@ impl Flow {
     pub(crate) fn dismantle(&self) {
         self.stop();
         self.lanes().iter().for_each(|lane| self.remove_lane(lane));
+        self.listeners.lock().clear();
     }
 
     fn offer(&self, lane: Arc<Lane>) {

@@ -58,6 +58,10 @@ impl<T> FairQueue<T> {
         line.items.pop_front()
     }
 
+    pub(super) fn of_streams(&self, counts: impl Fn(&StreamName) -> bool) -> impl Iterator<Item = &T> {
+        self.streams.iter().filter(move |line| counts(&line.stream)).flat_map(|line| &line.items)
+    }
+
     /// For a cost that is known only after the item is taken.
     pub(super) fn charge(&mut self, stream: &StreamName, cost: usize) {
         self.streams

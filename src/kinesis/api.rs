@@ -18,7 +18,6 @@ use crate::{
     aws::{Caller, DEFAULT_PATIENCE, Service},
     clock::{ServiceClock, from_millis},
     error::{Error, ErrorKind},
-    flow::Flow,
     model::{ResubscribeCause as Cause, ShardInfo, StreamName},
     runtime::{Backoff, Tasks},
 };
@@ -74,11 +73,11 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    /// Connections are tasks of `tasks`, and get their windows from `flow`.
+    /// Connections are tasks of `tasks`, and `window` is the size of each new stream's window.
     pub(crate) fn new(
         aws: &SdkConfig,
         options: ApiOptions,
-        flow: Arc<Flow>,
+        window: Arc<AtomicUsize>,
         tasks: Tasks,
     ) -> Result<Arc<Self>, Error> {
         if aws.region().is_none() {
@@ -92,7 +91,7 @@ impl Api {
         }
         let clock = Arc::new(ServiceClock::default());
         let caller = Caller::new(Service::Kinesis, aws, options.patience());
-        let transport = Transport::new(&options.extra_roots, clock.clone(), flow, tasks)?;
+        let transport = Transport::new(&options.extra_roots, clock.clone(), window, tasks)?;
         let config = aws_sdk_kinesis::config::Builder::from(&caller.configure(aws))
             .http_client(transport.clone())
             .timeout_config(TimeoutConfig::disabled())
@@ -123,7 +122,7 @@ impl Api {
     ) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
-        E: ProvideErrorMetadata + std::error::Error + 'static,
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
         self.caller.call(operation, subject, self.options.call_timeout, send).await
     }

@@ -204,9 +204,9 @@ impl Feed {
 }
 
 fn pause_after(page: &Event) -> Duration {
-    if page.records.is_empty() && page.behind.is_zero() {
+    if page.contents.is_empty() && page.behind.is_zero() {
         return IDLE_POLL_INTERVAL;
     }
-    let bytes: usize = page.records.iter().map(|record| record.data().len()).sum();
+    let (_, bytes) = page.contents.totals();
     POLL_INTERVAL.max(Duration::from_secs_f64(bytes as f64 / POLL_BYTES_PER_SECOND))
 }

@@ -1,49 +1,58 @@
 //! The task pool for the calls that open a feed.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc, time::Duration};
 
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    flow::{FairSemaphore, Permit},
+    flow::{Gate, Turn},
     model::StreamName,
     runtime::Tasks,
 };
 
-/// Each call gets a task of its own, so a slow one holds up no event, and only its own slot.
+/// A call that hangs goes on without its slot, or enough of them would hold up every other shard.
+const LONGEST_TURN: Duration = Duration::from_millis(500);
+
+/// Each call gets a task of its own, so a slow one holds up no event.
 #[derive(Debug)]
 pub(crate) struct CallPool {
-    slots: Arc<FairSemaphore>,
+    slots: Arc<Gate>,
     tasks: Tasks,
 }
 
 #[derive(Debug)]
 pub(crate) struct Slot<'a> {
-    permit: Permit,
+    turn: Turn,
     tasks: &'a Tasks,
 }
 
 impl CallPool {
     pub(crate) fn new(size: usize, tasks: Tasks) -> Self {
-        Self { slots: FairSemaphore::new(size), tasks }
+        Self { slots: Gate::new(size), tasks }
     }
 
     pub(crate) async fn slot(&self, stream: &StreamName) -> Slot<'_> {
-        Slot { permit: self.slots.acquire(stream, 1).await, tasks: &self.tasks }
+        Slot { turn: self.slots.enter(stream, 1).await, tasks: &self.tasks }
     }
 }
 
 impl Slot<'_> {
     /// Dropping the returned future cancels the call.
     pub(crate) async fn run<T: Send + 'static>(self, call: impl Future<Output = T> + Send + 'static) -> T {
-        let permit = self.permit;
+        let turn = self.turn;
         let task = self.tasks.spawn("subscribe", async move {
-            let _permit = permit;
-            call.await
+            let mut call = pin!(call);
+            let quick = timeout(LONGEST_TURN, &mut call).await;
+            drop(turn);
+            match quick {
+                Ok(outcome) => outcome,
+                Err(_) => call.await,
+            }
         });
         match AbortOnDropHandle::new(task).await {
             Ok(Some(outcome)) => outcome,
-            // The task was aborted or raised the alarm, so the caller is about to be ended too.
+            // The task was aborted or panicked, so the caller is about to be ended too.
             _ => std::future::pending().await,
         }
     }

@@ -34,11 +34,12 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub(crate) struct StoreClient {
     store: Arc<dyn LeaseStore>,
-    scope: Scope,
+    /// It changes as streams that were slow to start join in.
+    scope: Mutex<Arc<Scope>>,
     call_timeout: Duration,
     slots: Semaphore,
     extra_slots: Semaphore,
-    trouble: Arc<StoreTrouble>,
+    pub(crate) trouble: StoreTrouble,
     last_write_failed: AtomicBool,
 }
 
@@ -79,7 +80,7 @@ impl StoreTrouble {
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         let kind = if error.is_transient() { ErrorKind::Unreachable } else { ErrorKind::Store };
-        Self::new(kind, error.to_string())
+        Self::new(kind, error.to_string()).caused_by(error.source)
     }
 }
 
@@ -91,21 +92,24 @@ impl From<&StreamInfo> for ScopedStream {
 }
 
 impl StoreClient {
-    pub(crate) fn new(
-        store: Arc<dyn LeaseStore>,
-        scope: Scope,
-        call_timeout: Duration,
-        trouble: Arc<StoreTrouble>,
-    ) -> Self {
+    pub(crate) fn new(store: Arc<dyn LeaseStore>, scope: Scope, call_timeout: Duration) -> Self {
         Self {
             store,
-            scope,
+            scope: Arc::new(scope).into(),
             call_timeout,
             slots: Semaphore::new(CONCURRENT_CALLS),
             extra_slots: Semaphore::new(EXTRA_CALLS),
-            trouble,
+            trouble: StoreTrouble::default(),
             last_write_failed: false.into(),
         }
+    }
+
+    fn scope(&self) -> Arc<Scope> {
+        self.scope.lock().clone()
+    }
+
+    pub(crate) fn set_scope(&self, scope: Scope) {
+        *self.scope.lock() = scope.into();
     }
 
     async fn call<T>(
@@ -153,15 +157,18 @@ impl StoreClient {
     }
 
     pub(crate) async fn prepare(&self, attempts: Option<u32>) -> Result<(), StoreError> {
-        self.with_retries(attempts, || self.store.prepare(&self.scope)).await
+        let scope = self.scope();
+        self.with_retries(attempts, || self.store.prepare(&scope)).await
     }
 
     pub(crate) async fn list_with_retries(&self, attempts: Option<u32>) -> Result<Vec<Lease>, StoreError> {
-        self.with_retries(attempts, || self.store.list(&self.scope)).await
+        let scope = self.scope();
+        self.with_retries(attempts, || self.store.list(&scope)).await
     }
 
     pub(crate) async fn set_aside_namesakes(&self, attempts: Option<u32>) -> Result<(), StoreError> {
-        self.with_retries(attempts, || self.store.set_aside_namesakes(&self.scope)).await
+        let scope = self.scope();
+        self.with_retries(attempts, || self.store.set_aside_namesakes(&scope)).await
     }
 
     pub(super) fn report_slowness(&self, message: String) {
@@ -169,15 +176,15 @@ impl StoreClient {
     }
 
     pub(crate) async fn list(&self) -> Result<Vec<Lease>, StoreError> {
-        self.call(SCAN_TIMEOUT, self.store.list(&self.scope)).await
+        self.call(SCAN_TIMEOUT, self.store.list(&self.scope())).await
     }
 
     pub(crate) async fn get(&self, key: &ShardKey) -> Result<Option<Lease>, StoreError> {
-        self.call(self.call_timeout, self.store.get(&self.scope, key)).await
+        self.call(self.call_timeout, self.store.get(&self.scope(), key)).await
     }
 
     pub(crate) async fn create(&self, lease: &Lease) -> Result<Write, StoreError> {
-        self.call(self.call_timeout, self.store.create(&self.scope, lease)).await
+        self.call(self.call_timeout, self.store.create(&self.scope(), lease)).await
     }
 
     /// Writes a [successor](Lease::successor) in place of the lease that it was made from.
@@ -186,7 +193,7 @@ impl StoreClient {
     }
 
     pub(crate) async fn update(&self, lease: &Lease, expected: u64) -> Result<Write, StoreError> {
-        let outcome = self.call(self.call_timeout, self.store.update(&self.scope, lease, expected)).await;
+        let outcome = self.call(self.call_timeout, self.store.update(&self.scope(), lease, expected)).await;
         self.last_write_failed.store(outcome.is_err(), Relaxed);
         outcome
     }
@@ -197,6 +204,6 @@ impl StoreClient {
     }
 
     pub(crate) async fn delete(&self, lease: &Lease) -> Result<Write, StoreError> {
-        self.call(self.call_timeout, self.store.delete(&self.scope, &lease.key, lease.counter)).await
+        self.call(self.call_timeout, self.store.delete(&self.scope(), &lease.key, lease.counter)).await
     }
 }

@@ -46,6 +46,8 @@ pub(crate) struct LeasedStream {
 pub(crate) struct Coordinator {
     worker: Arc<Worker>,
     streams: Vec<LeasedStream>,
+    /// Brings each stream once it has started, and is closed after the last.
+    starting: mpsc::UnboundedReceiver<LeasedStream>,
     clock: Arc<ServiceClock>,
     rng: fastrand::Rng,
     table: Table,
@@ -58,13 +60,14 @@ pub(crate) struct Coordinator {
 impl Coordinator {
     pub(crate) fn new(
         worker: Arc<Worker>,
-        streams: Vec<LeasedStream>,
+        starting: mpsc::UnboundedReceiver<LeasedStream>,
         clock: Arc<ServiceClock>,
         seed: u64,
     ) -> Self {
         Self {
             worker,
-            streams,
+            streams: Vec::new(),
+            starting,
             clock,
             rng: fastrand::Rng::with_seed(seed),
             table: Table::default(),
@@ -93,7 +96,7 @@ impl Coordinator {
         let worker = self.worker.clone();
         let coordinate = async move {
             if let Err(error) = self.rounds(&keepers).await {
-                self.worker.alarm.raise(error);
+                self.worker.stop.fail(error);
             }
             self.withdraw_claims().await;
         };
@@ -103,8 +106,13 @@ impl Coordinator {
 
     async fn rounds(&mut self, keepers: &mpsc::UnboundedSender<Keeper>) -> Result<(), Error> {
         let worker = self.worker.clone();
-        let (stop, interval) = (&worker.alarm.stop, worker.options.interval());
+        let (stop, interval) = (&worker.stop.token, worker.options.interval());
+        self.streams.extend(stop.run_until_cancelled(self.starting.recv()).await.flatten());
         loop {
+            while let Ok(stream) = self.starting.try_recv() {
+                self.streams.push(stream);
+                self.has_balanced = false;
+            }
             let began = Instant::now();
             let Some(scan) = stop.run_until_cancelled(worker.store.list()).await else {
                 return Ok(());
@@ -169,6 +177,8 @@ impl Coordinator {
         worker.flow.expect_shards(decision.expected_shards);
         if !review.undecided {
             self.has_balanced = true;
+        }
+        if !review.undecided && self.starting.is_closed() && self.starting.is_empty() {
             worker.initialised.cancel();
             if decision.is_caught_up {
                 worker.flow.exhausted.cancel();
@@ -187,7 +197,7 @@ impl Coordinator {
         let chunks: Vec<_> = layers.iter().flat_map(|layer| layer.chunks(CONCURRENT_WRITES)).collect();
         for rows in chunks {
             // After a long freeze, a row that we saw missing may have come and gone.
-            if scanned.elapsed() > worker.options.duration * 2 || worker.alarm.stop.is_cancelled() {
+            if scanned.elapsed() > worker.options.duration * 2 || worker.stop.token.is_cancelled() {
                 break;
             }
             let outcomes = write_all(rows.iter().map(|row| worker.store.create(row)).collect()).await?;
@@ -207,7 +217,7 @@ impl Coordinator {
         keepers: &mpsc::UnboundedSender<Keeper>,
     ) -> Result<bool, StoreError> {
         for leases in leases.chunks(CONCURRENT_WRITES) {
-            if self.worker.alarm.stop.is_cancelled() {
+            if self.worker.stop.token.is_cancelled() {
                 break;
             }
             self.claimed.extend(leases.iter().map(|lease| lease.key.clone()));

@@ -56,7 +56,7 @@ impl Keeper {
                     backoff.reset();
                     tokio::select! {
                         () = sleep_until(self.worker.next_renewal(self.renewed)) => {}
-                        () = self.lane.drained() => {}
+                        () = self.lane.needs_storing() => {}
                         () = self.worker.drain_over.cancelled() => {}
                     }
                 }
@@ -64,7 +64,7 @@ impl Keeper {
                 Ok(Renewal::Over) => return self.lane,
                 Err(error) if StoreError::is_transient(&error) => backoff.wait().await,
                 Err(error) => {
-                    self.worker.alarm.raise(error.into());
+                    self.worker.stop.fail(error.into());
                     self.lane.close(StopReason::LeaseLost);
                     return self.lane;
                 }
@@ -74,13 +74,13 @@ impl Keeper {
     }
 
     async fn renew(&mut self) -> Result<Renewal, StoreError> {
-        let standing = self.lane.standing();
-        let leaving = standing.drained || self.worker.drain_over.is_cancelled();
+        let storable = self.lane.storable();
+        let leaving = storable.is_drained || self.worker.drain_over.is_cancelled();
         if leaving {
             // For good: the write may be applied even if we never hear of it.
             self.lane.close(StopReason::Handoff);
         }
-        let next = self.next_lease(standing.progress, leaving);
+        let next = self.next_lease(storable.progress, leaving);
         let sent = Instant::now();
         if self.worker.store.replace(&next).await? == Write::Conflict {
             return self.reread(leaving).await;
@@ -106,7 +106,7 @@ impl Keeper {
         }
         self.renewed = sent;
         self.adopt(next);
-        self.lane.extend_lease(self.worker.options.valid_until(sent));
+        self.lane.renew(self.lease.checkpoint.clone(), self.worker.options.valid_until(sent));
         Ok(Renewal::Kept)
     }
 
@@ -155,7 +155,7 @@ impl Keeper {
         let requested = stored.requested_by.is_some();
         if requested != self.handoff_began.is_some() {
             self.handoff_began = requested.then(Instant::now);
-            self.lane.hold(requested);
+            self.lane.hand_over(requested);
         }
         self.lease = stored;
     }

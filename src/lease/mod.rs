@@ -15,13 +15,13 @@ mod table;
 
 use std::{sync::Arc, time::Duration};
 
-pub(crate) use client::{StoreClient, StoreTrouble};
+pub(crate) use client::StoreClient;
 pub(crate) use coordinator::{Coordinator, LeasedStream};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use crate::{flow::Flow, model::WorkerId, runtime::Alarm, store::Lease};
+use crate::{flow::Flow, model::WorkerId, runtime::StopSignal, store::Lease};
 
 pub(crate) const DEFAULT_LEASE_DURATION: Duration = Duration::from_secs(6);
 
@@ -65,7 +65,7 @@ pub(crate) struct Worker {
     pub(crate) options: LeaseOptions,
     pub(crate) store: StoreClient,
     pub(crate) flow: Arc<Flow>,
-    pub(crate) alarm: Alarm,
+    pub(crate) stop: StopSignal,
     /// Asks for a round before its time.
     pub(crate) wake: Arc<Notify>,
     /// Cancelled once every shard's row, and so any pinned `latest`, is stored.
@@ -83,14 +83,14 @@ impl Worker {
         options: LeaseOptions,
         store: StoreClient,
         flow: Arc<Flow>,
-        alarm: Alarm,
+        stop: StopSignal,
         wake: Arc<Notify>,
     ) -> Arc<Self> {
         Arc::new(Self {
             options,
             store,
             flow,
-            alarm,
+            stop,
             wake,
             initialised: CancellationToken::new(),
             drain_over: CancellationToken::new(),

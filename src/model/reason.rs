@@ -8,7 +8,7 @@ use serde::Serialize;
 pub enum ResubscribeCause {
     /// The subscription ran its five minutes, or the iterator expired.
     Renewal,
-    /// A batch was dropped without an acknowledgement.
+    /// A batch was dropped without an acknowledgement, or a sink lost its work.
     Redelivery,
     /// The connection failed or was cut.
     Network,
@@ -24,6 +24,8 @@ pub enum ResubscribeCause {
     NotFound,
     /// Any other failure of the service.
     Service,
+    /// The shard's write was stuck, so it gave its memory to the others.
+    Stuck,
 }
 
 /// Why a handler gets no more batches from its shard.

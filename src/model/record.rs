@@ -9,13 +9,25 @@ use bytes::Bytes;
 use super::{Checkpoint, Position, Progress, SequenceNumber};
 
 /// The sequence numbers and partition keys of one event, in one string that its records share.
-pub(crate) type Labels = Arc<OnceLock<String>>;
+pub(crate) type SharedText = Arc<OnceLock<String>>;
 
-/// A piece of [`Labels`].
-#[derive(Clone, Copy)]
+/// A piece of [`SharedText`].
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Span {
     pub(crate) start: u32,
     pub(crate) end: u32,
+}
+
+impl Span {
+    fn append(text: &mut String, piece: &str) -> Self {
+        let start = text.len() as u32;
+        text.push_str(piece);
+        Self { start, end: text.len() as u32 }
+    }
+
+    fn len(self) -> usize {
+        (self.end - self.start) as usize
+    }
 }
 
 /// One record, or one sub-record of a KPL aggregate.
@@ -25,7 +37,7 @@ pub(crate) struct Span {
 #[derive(Clone)]
 pub struct Record {
     pub(crate) data: Bytes,
-    pub(crate) labels: Labels,
+    pub(crate) text: SharedText,
     pub(crate) sequence_number: Span,
     pub(crate) partition_key: Option<Span>,
     pub(crate) sub_sequence_number: u32,
@@ -33,6 +45,48 @@ pub struct Record {
 }
 
 impl Record {
+    /// A record to test with, or to send through a sink without Kinesis.
+    ///
+    /// ```
+    /// use kinesis_fanout::{Record, store::Position};
+    ///
+    /// let record = Record::new(Position::new("17".parse()?, 0), "hello").with_partition_key("customer-1");
+    /// assert_eq!((record.sequence_number(), record.partition_key()), ("17", Some("customer-1")));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn new(position: Position, data: impl Into<Bytes>) -> Self {
+        let mut text = String::new();
+        Self {
+            data: data.into(),
+            sequence_number: Span::append(&mut text, position.sequence_number().as_str()),
+            text: Arc::new(text.into()),
+            partition_key: None,
+            sub_sequence_number: u32::try_from(position.sub_sequence_number()).unwrap_or(u32::MAX),
+            arrival_millis: None,
+        }
+    }
+
+    /// The same record with this partition key.
+    #[must_use]
+    pub fn with_partition_key(self, key: &str) -> Self {
+        let mut text = String::new();
+        let sequence_number = Span::append(&mut text, self.sequence_number());
+        let partition_key = Some(Span::append(&mut text, key));
+        Self { sequence_number, partition_key, text: Arc::new(text.into()), ..self }
+    }
+
+    /// The same record with this time of arrival.
+    #[must_use]
+    pub fn with_arrival(self, time: SystemTime) -> Self {
+        let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Self { arrival_millis: u64::try_from(since.as_millis()).ok(), ..self }
+    }
+
+    /// Its place in its shard.
+    pub fn position(&self) -> Position {
+        Position::new(SequenceNumber::from_valid(self.sequence_number()), self.sub_sequence_number())
+    }
+
     /// The payload.
     pub fn data(&self) -> &Bytes {
         &self.data
@@ -40,7 +94,7 @@ impl Record {
 
     /// The sequence number, in decimal. The sub-records of an aggregate share one.
     pub fn sequence_number(&self) -> &str {
-        self.label(self.sequence_number)
+        self.text_at(self.sequence_number)
     }
 
     /// The index within a KPL aggregate; 0 for a plain record.
@@ -50,7 +104,7 @@ impl Record {
 
     /// The partition key. Streams that place records by themselves may have none.
     pub fn partition_key(&self) -> Option<&str> {
-        self.partition_key.map(|span| self.label(span))
+        self.partition_key.map(|span| self.text_at(span))
     }
 
     /// When Kinesis accepted the record, to the millisecond.
@@ -66,18 +120,38 @@ impl Record {
 
     /// The progress that processing this record makes.
     pub(crate) fn progress(&self) -> Progress {
-        let number = SequenceNumber::from_valid(self.sequence_number());
-        Progress {
-            checkpoint: Checkpoint::After(Position::new(number, self.sub_sequence_number())),
-            time: self.arrived_at(),
-        }
+        Progress { checkpoint: Checkpoint::After(self.position()), time: self.arrived_at() }
     }
 
-    fn label(&self, span: Span) -> &str {
-        self.labels
-            .get()
-            .and_then(|text| text.get(span.start as usize..span.end as usize))
-            .unwrap_or_default()
+    /// The memory that a copy of it takes.
+    pub(crate) fn footprint(&self) -> usize {
+        size_of::<Self>() + self.data.len() + self.text_bytes()
+    }
+
+    fn text_bytes(&self) -> usize {
+        self.sequence_number.len() + self.partition_key.map_or(0, Span::len)
+    }
+
+    /// Copies that share three new buffers, and keep nothing else alive.
+    pub(crate) fn copy_all<'a>(records: impl Iterator<Item = &'a Self> + Clone) -> Vec<Self> {
+        let mut data = Vec::with_capacity(records.clone().map(|record| record.data.len()).sum());
+        records.clone().for_each(|record| data.extend_from_slice(&record.data));
+        let mut text = String::with_capacity(records.clone().map(Self::text_bytes).sum());
+        let (mut data, shared) = (Bytes::from(data), SharedText::default());
+        let copy = |record: &Self| Self {
+            data: data.split_to(record.data.len()),
+            text: shared.clone(),
+            sequence_number: Span::append(&mut text, record.sequence_number()),
+            partition_key: record.partition_key().map(|key| Span::append(&mut text, key)),
+            ..*record
+        };
+        let copies = records.map(copy).collect();
+        shared.get_or_init(|| text);
+        copies
+    }
+
+    fn text_at(&self, span: Span) -> &str {
+        self.text.get().and_then(|text| text.get(span.start as usize..span.end as usize)).unwrap_or_default()
     }
 }
 

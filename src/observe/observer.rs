@@ -2,13 +2,12 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet, VecDeque},
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior};
-use tokio_util::sync::CancellationToken;
 
 use super::{
     MemoryUsage, Phase, ShardSnapshot, Snapshot, StreamSnapshot, bottleneck, series,
@@ -17,23 +16,20 @@ use super::{
 use crate::{
     flow::{Counters, Flow, LaneSample},
     kinesis::{Api, Stream},
-    lease::{Row, StoreTrouble, Worker},
-    model::{ShardKey, WorkerId},
-    runtime::Alarm,
+    lease::{Row, Worker},
+    model::ShardKey,
+    runtime::Lifecycle,
 };
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const SAMPLES_KEPT: usize = 3;
 
 pub(crate) struct Observer {
-    pub(crate) ready: CancellationToken,
-    pub(crate) stopped: CancellationToken,
-    pub(crate) store_trouble: Arc<StoreTrouble>,
-    worker_id: WorkerId,
+    worker: Arc<Worker>,
     flow: Arc<Flow>,
     api: Arc<Api>,
-    alarm: Alarm,
-    attached: OnceLock<(Arc<Worker>, Vec<Arc<Stream>>)>,
+    lifecycle: Lifecycle,
+    streams: Mutex<Vec<Arc<Stream>>>,
     history: Mutex<History>,
 }
 
@@ -52,38 +48,36 @@ struct Sample {
 }
 
 impl Observer {
-    pub(crate) fn new(worker_id: WorkerId, flow: Arc<Flow>, api: Arc<Api>, alarm: Alarm) -> Arc<Self> {
+    pub(crate) fn new(worker: Arc<Worker>, api: Arc<Api>, lifecycle: Lifecycle) -> Arc<Self> {
         let none = Counters::default();
         let first = Sample { at: Instant::now(), shards: HashMap::new(), total: none, idle: Duration::ZERO };
         Arc::new(Self {
-            ready: CancellationToken::new(),
-            stopped: CancellationToken::new(),
-            store_trouble: Arc::default(),
-            worker_id,
-            flow,
+            flow: worker.flow.clone(),
+            worker,
             api,
-            alarm,
-            attached: OnceLock::new(),
+            lifecycle,
+            streams: Mutex::default(),
             history: Mutex::new(History { samples: [first].into(), forgotten: none }),
         })
     }
 
-    pub(crate) fn attach(&self, worker: Arc<Worker>, streams: Vec<Arc<Stream>>) {
-        self.attached.get_or_init(|| (worker, streams));
+    pub(crate) fn add_stream(&self, stream: Arc<Stream>) {
+        self.streams.lock().push(stream);
     }
 
     pub(super) fn phase(&self) -> Phase {
+        let Lifecycle { started, stop, ended } = &self.lifecycle;
         match () {
-            _ if self.stopped.is_cancelled() && self.alarm.error().is_some() => Phase::Failed,
-            _ if self.stopped.is_cancelled() => Phase::Stopped,
-            _ if self.alarm.stop.is_cancelled() => Phase::Stopping,
-            _ if self.ready.is_cancelled() => Phase::Running,
+            _ if ended.is_cancelled() && stop.error().is_some() => Phase::Failed,
+            _ if ended.is_cancelled() => Phase::Stopped,
+            _ if stop.token.is_cancelled() => Phase::Stopping,
+            _ if started.is_cancelled() => Phase::Running,
             _ => Phase::Starting,
         }
     }
 
     fn rows(&self) -> Arc<[Row]> {
-        self.attached.get().map(|(worker, _)| worker.rows.lock().clone()).unwrap_or_default()
+        self.worker.rows.lock().clone()
     }
 
     pub(crate) async fn keep_sampling(self: Arc<Self>) {
@@ -134,23 +128,23 @@ impl Observer {
         let describe = |row: &Row| {
             let key = &row.lease.key;
             let Some(lane) = lanes.get(key) else {
-                return shard::of_others(row, &self.worker_id);
+                return shard::of_others(row, &self.worker.options.worker);
             };
             let before = before.shards.get(key).copied().unwrap_or_default();
             let window = Window { before, now: lane.meter.counters, elapsed };
             shard::of_ours(
                 row,
-                &self.worker_id,
+                &self.worker.options.worker,
                 lane,
                 shard::reading(lane, &window, prefetch, &self.api.clock),
             )
         };
         let shards: Vec<ShardSnapshot> = self.rows().iter().map(describe).collect();
         let readings = shards.iter().filter_map(|shard| shard.reading.as_ref());
-        let streams = self.attached.get().into_iter().flat_map(|(_, streams)| streams);
+        let streams = self.streams.lock().clone().into_iter();
         let usage = self.flow.budget.usage();
         let mut snapshot = Snapshot {
-            worker_id: self.worker_id.clone(),
+            worker_id: self.worker.options.worker.clone(),
             phase: self.phase(),
             bottleneck: super::Bottleneck::None,
             summary: String::new(),
@@ -159,12 +153,12 @@ impl Observer {
             unacked_records: readings.map(|reading| reading.unacked_records).sum(),
             memory: MemoryUsage {
                 limit_bytes: usage.limit,
-                buffered_bytes: usage.used,
-                window_bytes: usage.reserved,
+                buffered_bytes: usage.total.used(),
+                window_bytes: usage.total.windows,
                 free_bytes: usage.free(),
             },
             kinesis_error: self.api.troubles.oldest(),
-            store_error: self.store_trouble.current(),
+            store_error: self.worker.store.trouble.current(),
             streams: streams
                 .map(|stream| StreamSnapshot {
                     name: stream.info.name.clone(),
@@ -178,7 +172,7 @@ impl Observer {
             handler_failing: lanes
                 .iter()
                 .find_map(|(key, lane)| Some((*key, lane.meter.handler_error.as_deref()?))),
-            error: self.alarm.error(),
+            error: self.lifecycle.stop.error(),
         };
         (snapshot.bottleneck, snapshot.summary) = bottleneck::name(&snapshot, &signs);
         (snapshot, sample)

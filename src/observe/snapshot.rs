@@ -123,7 +123,7 @@ pub struct Throughput {
 pub struct MemoryUsage {
     /// The whole of it.
     pub limit_bytes: usize,
-    /// Taken by events that are being read, queued or in hand.
+    /// Taken by events that are being read, queued or in hand, and by a sink's bodies and objects.
     pub buffered_bytes: usize,
     /// Set aside for HTTP/2 windows.
     pub window_bytes: usize,

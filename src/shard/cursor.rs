@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use crate::{
     kinesis::ReadFrom,
-    model::{Checkpoint, Position, Progress, Record, SequenceNumber},
+    model::{Checkpoint, Position, Progress, SequenceNumber},
+    wire::Contents,
 };
 
 #[derive(Debug)]
@@ -39,10 +40,9 @@ impl Cursor {
     }
 
     /// Drops the records that were seen before, and moves past the rest.
-    pub(super) fn take_records(&mut self, records: &mut Vec<Record>) {
+    pub(super) fn take_records(&mut self, records: &mut Contents) {
         if let Some(position) = self.progress.checkpoint.position() {
-            let seen = records.iter().take_while(|record| !record.is_after(position)).count();
-            records.drain(..seen);
+            records.skip_through(position);
         }
         if let Some(last) = records.last() {
             self.progress = last.progress();

@@ -9,9 +9,8 @@ use std::{sync::Arc, time::Duration};
 pub(crate) use task::read_shard;
 
 use crate::{
-    flow::Flow,
     kinesis::{Api, CallPool, Registration, Stream},
-    runtime::Alarm,
+    runtime::StopSignal,
 };
 
 /// What to do when records may have expired before they were processed.
@@ -53,9 +52,8 @@ pub(crate) struct Source {
     /// `None` when polling.
     pub(crate) registration: Option<Arc<Registration>>,
     pub(crate) pool: Arc<CallPool>,
-    pub(crate) flow: Arc<Flow>,
     pub(crate) options: ReadOptions,
     /// A record that arrived later than this is at the tip.
     pub(crate) started: std::time::SystemTime,
-    pub(crate) alarm: Alarm,
+    pub(crate) stop: StopSignal,
 }

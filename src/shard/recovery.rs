@@ -12,7 +12,7 @@ use super::{
 use crate::{
     clock::format_duration,
     error::{Error, ErrorKind},
-    flow::{Activity, Reading},
+    flow::{Activity, ReadPass},
     kinesis::{Class, Fault, ReadFrom},
     model::ResubscribeCause as Cause,
 };
@@ -30,7 +30,7 @@ impl ShardTask {
         &mut self,
         ending: Ending,
         opened: Instant,
-        reading: &Reading,
+        pass: &ReadPass,
         cursor: &mut Cursor,
     ) -> Result<Ending, Error> {
         let (fault, was_open) = match ending {
@@ -57,7 +57,7 @@ impl ShardTask {
         let ended_early = was_open && opened.elapsed() < FULL_TERM;
         if self.source.registration.is_some()
             && (ended_early || (was_open && self.is_listed_as_closed()))
-            && let Some(ending) = self.probe_if_closed(reading, cursor).await?
+            && let Some(ending) = self.probe_if_closed(pass, cursor).await?
         {
             return Ok(ending);
         }
@@ -132,13 +132,13 @@ impl ShardTask {
     /// LocalStack ends a closed shard's subscription without a last event; polling tells the truth.
     async fn probe_if_closed(
         &mut self,
-        reading: &Reading,
+        pass: &ReadPass,
         cursor: &mut Cursor,
     ) -> Result<Option<Ending>, Error> {
         if !self.is_closed_by_now().await {
             return Ok(None);
         }
-        Ok(match self.run_feed(Method::Probe, reading, cursor).await? {
+        Ok(match self.run_feed(Method::Probe, pass, cursor).await? {
             ending @ (Ending::Shard { .. } | Ending::Tip) => Some(ending),
             Ending::EndClaimed => Some(self.weigh_claimed_end(cursor).await),
             Ending::Lapsed => None,

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Source, cursor::Cursor};
 use crate::{
     error::Error,
-    flow::{Activity, Lane, Reading},
+    flow::{Activity, Lane, ReadPass},
     kinesis::{EndSigns, Fault, Feed},
     model::{Checkpoint, HashRange, ResubscribeCause, ShardId, ShardInfo},
     runtime::{Backoff, unless_cancelled},
@@ -55,7 +55,7 @@ pub(super) enum Ending {
 /// Empty pages do not count, since any number of them can come before the end.
 const PROBE_PAGES: usize = 3;
 
-/// Reads until the lane closes. An error that needs a person raises the alarm.
+/// Reads until the lane closes. An error that needs a person stops the consumer.
 pub(crate) async fn read_shard(source: Arc<Source>, lane: Arc<Lane>, hash_range: Option<HashRange>) {
     let mut task = ShardTask {
         decode: DecodeOptions { deaggregate: source.options.deaggregate, hash_range },
@@ -68,16 +68,15 @@ pub(crate) async fn read_shard(source: Arc<Source>, lane: Arc<Lane>, hash_range:
         end_claimed_at: None,
         next_call: Instant::now(),
     };
-    while let Some(reading) = lane.begin_reading() {
-        if let Some(Err(error)) = unless_cancelled(&reading.over, task.read(&reading)).await {
-            task.source.alarm.raise(error.in_shard(lane.key()));
+    while let Some(pass) = lane.begin_reading() {
+        if let Some(cause) = pass.restarted_by {
+            task.count(cause);
+        }
+        if let Some(Err(error)) = unless_cancelled(&pass.over, task.read(&pass)).await {
+            task.source.stop.fail(error.in_shard(lane.key()));
         }
         lane.set_activity(Activity::Done);
-        reading.over.cancelled().await;
-        if !lane.is_closed() && !task.source.alarm.stop.is_cancelled() {
-            tracing::warn!(shard = %lane.key(), "a batch was dropped without an ack; reading it again");
-            task.count(ResubscribeCause::Redelivery);
-        }
+        pass.over.cancelled().await;
     }
 }
 
@@ -90,8 +89,8 @@ impl ShardTask {
         self.lane.meter(|meter| *meter.resubscribes.entry(cause).or_default() += 1);
     }
 
-    async fn read(&mut self, reading: &Reading) -> Result<(), Error> {
-        let mut cursor = Cursor::new(reading.from.clone());
+    async fn read(&mut self, pass: &ReadPass) -> Result<(), Error> {
+        let mut cursor = Cursor::new(pass.from.clone());
         loop {
             self.lane.credit(0).await;
             self.lane.meter(|meter| {
@@ -103,20 +102,20 @@ impl ShardTask {
             sleep_until(self.next_call).await;
             self.check_retention(&mut cursor).await?;
             let opened = Instant::now();
-            let ending = self.run_feed(Method::Usual, reading, &mut cursor).await?;
+            let ending = self.run_feed(Method::Usual, pass, &mut cursor).await?;
             // Boxed, or every idle shard's task would be as large as its rarest path.
-            match Box::pin(self.recover(ending, opened, reading, &mut cursor)).await? {
+            match Box::pin(self.recover(ending, opened, pass, &mut cursor)).await? {
                 Ending::Shard { children } => {
                     // Children get their rows from the listing alone, which shows all of their parents too.
                     for child in children {
                         Box::pin(self.source.stream.directory.await_account_of(&child.id)).await;
                     }
                     tracing::debug!(shard = %self.lane.key(), "read to its end");
-                    self.lane.reach_end(reading);
+                    self.lane.reach_end(pass);
                     return Ok(());
                 }
                 Ending::Tip => {
-                    self.lane.reach_tip(reading);
+                    self.lane.reach_tip(pass);
                     return Ok(());
                 }
                 Ending::EndClaimed | Ending::Lapsed | Ending::Refused(_) | Ending::Broken(_) => {}
@@ -127,18 +126,18 @@ impl ShardTask {
     pub(super) async fn run_feed(
         &mut self,
         method: Method,
-        reading: &Reading,
+        pass: &ReadPass,
         cursor: &mut Cursor,
     ) -> Result<Ending, Error> {
         let mut feed = match Box::pin(self.open(method, cursor)).await? {
             Ok(feed) => feed,
             Err(fault) => return Ok(Ending::Refused(fault)),
         };
-        let _window = self.source.flow.reserve_window();
+        let _window = self.lane.reserve_window();
         let mut pages_left = if method == Method::Probe { PROBE_PAGES } else { usize::MAX };
         while pages_left > 0 {
             let before = cursor.progress().checkpoint.clone();
-            match self.pump(&mut feed, reading, cursor).await {
+            match self.pump(&mut feed, pass, cursor).await {
                 Ok(None) => pages_left -= usize::from(cursor.progress().checkpoint != before),
                 Ok(Some(ending)) => return Ok(ending),
                 Err(fault) if feed.survives(&fault) => {
@@ -180,7 +179,7 @@ impl ShardTask {
     async fn pump(
         &mut self,
         feed: &mut Feed,
-        reading: &Reading,
+        pass: &ReadPass,
         cursor: &mut Cursor,
     ) -> Result<Option<Ending>, Fault> {
         self.lane.credit(0).await;
@@ -188,7 +187,7 @@ impl ShardTask {
         let Some(size) = feed.announce().await? else {
             return Ok(Some(Ending::Lapsed));
         };
-        let mut charge = self.lane.charge(size).await;
+        let charge = self.lane.charge(size).await;
         let Some(received) = feed.receive(size, &self.decode).await.transpose() else {
             return Ok(None);
         };
@@ -197,16 +196,15 @@ impl ShardTask {
         self.note(&event);
         let at_tip = self.source.options.until_caught_up && self.is_at_tip(&event);
 
-        if event.records.is_empty() {
+        if event.contents.is_empty() {
             let sent = self.source.api.clock.now().min(feed.sent_by());
             cursor.take_heartbeat(event.continuation, sent, event.behind);
-            self.lane.advance(reading, cursor.progress().clone());
+            self.lane.advance(pass, cursor.progress().clone());
         } else {
-            cursor.take_records(&mut event.records);
+            cursor.take_records(&mut event.contents);
         }
-        if !event.records.is_empty() {
-            charge.resize(event.memory);
-            self.lane.push(reading, event.records, charge, event.memory);
+        if !event.contents.is_empty() {
+            self.lane.push(pass, event.contents, charge, event.memory);
         }
         Ok(match received.end {
             EndSigns::Both => Some(Ending::Shard { children: event.children }),
@@ -228,7 +226,7 @@ impl ShardTask {
 
     /// No lag alone proves nothing: emulators always report none.
     fn is_at_tip(&self, event: &Event) -> bool {
-        match event.records.last() {
+        match event.contents.last() {
             Some(last) => last.arrived_at() > Some(self.source.started),
             None => event.behind.is_zero() && !self.is_listed_as_closed(),
         }

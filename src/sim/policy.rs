@@ -3,8 +3,8 @@ use std::str::FromStr;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-/// An IAM identity policy, parsed from its JSON. It decides by action and resource; a statement
-/// with anything else, such as a `Condition`, is refused.
+/// An IAM identity policy, parsed from its JSON. It decides by action and resource; it knows no
+/// condition keys, so a statement with a `Condition` allows nothing, and denies if it is a denial.
 ///
 /// ```
 /// let policy: kinesis_fanout::sim::Policy =
@@ -17,7 +17,9 @@ pub struct Policy(Vec<Statement>);
 
 /// The text is not a [`Policy`].
 #[derive(Debug, thiserror::Error)]
-#[error("it is not an IAM policy whose statements have only Sid, Effect, Action and Resource: {0}")]
+#[error(
+    "it is not an IAM policy whose statements have only Sid, Effect, Action, Resource and Condition: {0}"
+)]
 pub struct InvalidPolicy(serde_json::Error);
 
 #[derive(Deserialize)]
@@ -34,6 +36,7 @@ struct Statement {
     effect: Effect,
     action: OneOrMany<String>,
     resource: OneOrMany<String>,
+    condition: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -73,7 +76,12 @@ impl Policy {
     /// any service's actions.
     pub fn allows(&self, action: &str, resource: &str) -> bool {
         let applies = |statement: &&Statement| {
-            statement.action.as_slice().iter().any(|it| WildMatch::new_case_insensitive(it).matches(action))
+            (statement.condition.is_none() || statement.effect == Effect::Deny)
+                && statement
+                    .action
+                    .as_slice()
+                    .iter()
+                    .any(|it| WildMatch::new_case_insensitive(it).matches(action))
                 && statement.resource.as_slice().iter().any(|it| WildMatch::new(it).matches(resource))
         };
         let effects: Vec<_> = self.0.iter().filter(applies).map(|statement| statement.effect).collect();

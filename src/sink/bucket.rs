@@ -10,15 +10,19 @@ use aws_sdk_s3::{
     error::SdkError,
     primitives::ByteStream,
 };
-use bytes::Bytes;
+use aws_smithy_types::body::SdkBody;
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
 
-use crate::aws::{Caller, Class, DEFAULT_PATIENCE, Fault, Service};
+use super::{SinkError, body::ChunkBody};
+use crate::{
+    aws::{Caller, Class, DEFAULT_PATIENCE, Fault, Service},
+    format::Text,
+};
 
 /// A slow link may take as long as it needs, for as long as bytes move.
 const SILENCE: Duration = Duration::from_secs(30);
-/// Slower than this, a link counts as silent.
-const LEAST_BYTES_PER_SECOND: usize = 8 << 10;
+const NO_LIMIT: Duration = Duration::from_secs(24 * 3600);
 
 /// A prefix in an S3 bucket.
 #[derive(Clone, Debug)]
@@ -33,19 +37,10 @@ struct Shared {
     prefix: String,
 }
 
-/// A failed call.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct PutError {
-    message: String,
-    /// Whether it is worth trying again.
-    pub may_clear: bool,
-}
-
-impl From<Fault> for PutError {
-    fn from(fault: Fault) -> Self {
-        let message = if fault.may_clear { fault.to_string() } else { fault.with_remedy() };
-        Self { message, may_clear: fault.may_clear }
+fn explain(fault: Fault, place: &str) -> SinkError {
+    match fault.may_clear {
+        true => SinkError::unavailable(format!("cannot write {place}: {fault}")),
+        false => SinkError::fatal(format!("cannot write {place}: {}", fault.with_remedy())),
     }
 }
 
@@ -58,36 +53,58 @@ impl Bucket {
             // Emulators and other stores seldom have a host name for each bucket.
             .force_path_style(has_endpoint)
             .timeout_config(TimeoutConfig::disabled())
-            .stalled_stream_protection(
-                StalledStreamProtectionConfig::enabled().grace_period(SILENCE).build(),
-            );
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
         let prefix = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
         let client = Mutex::new(Client::from_conf(config.build()));
         Self(Arc::new(Shared { caller, client, name: name.into(), prefix }))
     }
 
-    /// Fails if the bucket does not exist. S3 says so even to a caller who may not list it.
-    pub async fn check(&self) -> Result<(), PutError> {
+    /// Looks whether the bucket is there, which S3 tells even a caller who may not list it.
+    ///
+    /// # Errors
+    ///
+    /// If it is not, or S3 does not answer.
+    pub async fn check(&self) -> Result<(), SinkError> {
         let Shared { name, prefix, .. } = &*self.0;
         let list = |client: Client| client.list_objects_v2().bucket(name).prefix(prefix).max_keys(1).send();
         match self.call("ListBucket", "", SILENCE, list).await {
-            Err(fault) if !matches!(fault.class, Class::Denied | Class::Unsupported) => Err(fault.into()),
+            Err(fault) if !matches!(fault.class, Class::Denied | Class::Unsupported) => {
+                Err(explain(fault, &format!("to the bucket {name}")))
+            }
             _ => Ok(()),
         }
     }
 
     /// Creates an object whose `name` is ours alone. One that is there already is then the work of
     /// an attempt whose reply was lost.
-    pub async fn put(&self, name: &str, body: Bytes) -> Result<(), PutError> {
-        let key = format!("{}{name}", self.0.prefix);
+    pub(super) async fn put(&self, name: &str, text: &Text) -> Result<(), SinkError> {
+        let (key, moved) = (format!("{}{name}", self.0.prefix), Arc::new(Mutex::new(Instant::now())));
+        // Object Lock demands a checksum. Given ours, the SDK sends the body as it is.
+        let mut checksum = crc32fast::Hasher::new();
+        text.chunks().for_each(|chunk| checksum.update(&chunk));
+        let checksum = base64_simd::STANDARD.encode_to_string(checksum.finalize().to_be_bytes());
         let put = |client: Client| {
+            let moved = moved.clone();
+            let chunks = text.chunks().inspect(move |_| *moved.lock() = Instant::now());
+            let body = ByteStream::new(SdkBody::from_body_1_x(ChunkBody { chunks, bytes_left: text.len() }));
             let request = client.put_object().bucket(&self.0.name).key(&key).if_none_match("*");
-            request.body(ByteStream::from(body.clone())).send()
+            request.checksum_crc32(&checksum).content_length(text.len() as i64).body(body).send()
         };
-        let limit = SILENCE + Duration::from_secs((body.len() / LEAST_BYTES_PER_SECOND) as u64);
-        match self.call("PutObject", name.split('/').next().unwrap_or_default(), limit, put).await {
-            Err(fault) if fault.class != Class::ConditionFailed => Err(fault.into()),
-            _ => Ok(()),
+        let silence = async {
+            loop {
+                let deadline = *moved.lock() + SILENCE;
+                if deadline <= Instant::now() {
+                    return;
+                }
+                sleep_until(deadline).await;
+            }
+        };
+        tokio::select! {
+            outcome = self.call("PutObject", name.split('/').next().unwrap_or_default(), NO_LIMIT, put) => match outcome {
+                Err(fault) if fault.class != Class::ConditionFailed => Err(explain(fault, name)),
+                _ => Ok(()),
+            },
+            () = silence => Err(SinkError::unavailable(format!("cannot write {name}: nothing moved for {SILENCE:?}"))),
         }
     }
 
@@ -100,7 +117,7 @@ impl Bucket {
     ) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
-        E: aws_sdk_s3::error::ProvideErrorMetadata + std::error::Error + 'static,
+        E: aws_sdk_s3::error::ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
         let attempt = || async {
             let client = self.0.client.lock().clone();

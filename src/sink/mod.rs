@@ -1,7 +1,60 @@
-//! Where records go.
+//! Where records go: the built-in sinks, and the traits for your own.
+//!
+//! [`Consumer::deliver`](crate::Consumer::deliver) opens a [`Writer`] for each shard, and calls it
+//! with that shard's records in order. A sink only writes, and says what kind of failure it met.
+//! Retries, dead letters, key slots, the lease and the checkpoint are the driver's business.
+//!
+//! ```
+//! use kinesis_fanout::sink::{Link, Records, Sink, SinkError, Writer};
+//!
+//! struct Print;
+//!
+//! impl Sink for Print {
+//!     type Writer = Self;
+//!
+//!     async fn open(&self, _: Link) -> Result<Self, SinkError> {
+//!         Ok(Self)
+//!     }
+//! }
+//!
+//! impl Writer for Print {
+//!     async fn write(&mut self, records: Records) -> Result<(), SinkError> {
+//!         records.iter().for_each(|record| println!("{:?}", record.data()));
+//!         Ok(())
+//!     }
+//! }
+//! ```
 
+#[cfg(any(feature = "http", feature = "s3"))]
+mod body;
 #[cfg(feature = "s3")]
 mod bucket;
+pub mod conformance;
+#[cfg(feature = "format")]
+mod dead_letters;
+#[cfg(feature = "http")]
+mod http;
+#[cfg(feature = "file")]
+mod objects;
+#[cfg(any(feature = "file", feature = "http"))]
+mod pieces;
+#[cfg(feature = "stdout")]
+mod stdout;
+#[cfg(feature = "format")]
+mod torn_line;
 
 #[cfg(feature = "s3")]
-pub use bucket::{Bucket, PutError};
+pub use bucket::Bucket;
+#[cfg(feature = "format")]
+pub use dead_letters::DeadLetters;
+#[cfg(feature = "http")]
+pub use http::{Http, HttpBody};
+#[cfg(feature = "file")]
+pub use objects::{Compression, Objects};
+#[cfg(feature = "stdout")]
+pub use stdout::{Null, Stdout};
+
+pub use crate::{
+    delivery::{Independence, Link, Properties, Replay, Safe, Sink, SinkError, Writer},
+    flow::{Records, Reservation},
+};

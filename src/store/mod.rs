@@ -32,7 +32,7 @@ pub use sqlite::Sqlite;
 
 pub use crate::model::{Checkpoint, HashRange, InvalidSequenceNumber, Position, SequenceNumber};
 use crate::{
-    error::{BoxError, describe},
+    error::{BoxError, SharedError, describe},
     model::ShardKey,
 };
 
@@ -127,17 +127,18 @@ impl Write {
 }
 
 /// A failed call to a store. Its text is logged, so it must hold no secret.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone, Debug)]
 pub struct StoreError {
     message: String,
     transient: bool,
+    pub(crate) source: Option<SharedError>,
 }
 
 impl StoreError {
     /// A failure that may clear by itself, and is retried. A write may or may not have happened.
     pub fn transient(error: impl Into<BoxError>) -> Self {
-        Self { message: describe(&*error.into()), transient: true }
+        let error = error.into();
+        Self { message: describe(&*error), transient: true, source: Some(error.into()) }
     }
 
     /// A failure that needs a person, and ends the consumer.
@@ -148,5 +149,23 @@ impl StoreError {
     /// Whether it is worth trying again.
     pub fn is_transient(&self) -> bool {
         self.transient
+    }
+
+    /// Keeps the driver's own error behind a message that explains it.
+    #[cfg(any(feature = "sqlite", feature = "postgres", feature = "dynamodb"))]
+    fn caused_by(self, source: Option<SharedError>) -> Self {
+        Self { source, ..self }
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for StoreError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
     }
 }

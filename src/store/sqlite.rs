@@ -180,7 +180,7 @@ impl Shared {
         let Failure::Sqlite(error) = failure else {
             return StoreError::permanent(message);
         };
-        match error.sqlite_error_code() {
+        let explained = match error.sqlite_error_code() {
             Some(
                 DatabaseBusy
                 | DatabaseLocked
@@ -191,7 +191,8 @@ impl Shared {
             ) => StoreError::transient(message),
             Some(DatabaseCorrupt | NotADatabase) => StoreError::permanent(format!("{message}. {DAMAGED}")),
             _ => StoreError::permanent(format!("{message}. Check the path and its permissions")),
-        }
+        };
+        explained.caused_by(Some(Arc::new(error)))
     }
 }
 

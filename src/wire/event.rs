@@ -5,11 +5,11 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{
-    WireError,
+    Contents, WireError,
     json::{RawEvent, RawRecord},
     kpl,
 };
-use crate::model::{HashRange, Labels, Record, SequenceNumber, ShardInfo, Span};
+use crate::model::{HashRange, Record, SequenceNumber, ShardInfo, SharedText, Span};
 
 /// The last millisecond of the year 9998: later times cannot be printed.
 const MAX_ARRIVAL_MILLIS: f64 = 253_370_764_799_999.0;
@@ -22,8 +22,8 @@ pub(crate) struct DecodeOptions {
 
 #[derive(Debug, Default)]
 pub(crate) struct Event {
-    pub(crate) records: Vec<Record>,
-    /// The heap that `records` keep alive.
+    pub(crate) contents: Contents,
+    /// The heap that `contents` keep alive.
     pub(crate) memory: usize,
     pub(crate) continuation: Option<SequenceNumber>,
     pub(crate) next_iterator: Option<String>,
@@ -33,17 +33,17 @@ pub(crate) struct Event {
     pub(crate) out_of_range: u64,
 }
 
-/// Decodes an event into three buffers (payloads, labels, records), however many records it has.
+/// Decodes an event into three buffers (payloads, text, records), however many records it has.
 pub(crate) fn decode_event(json: &[u8], options: &DecodeOptions) -> Result<Event, WireError> {
     let raw: RawEvent<'_> = serde_json::from_slice(json)?;
     let (mut payloads, lengths) = decode_payloads(&raw.records)?;
     let payload_bytes = payloads.len();
 
-    let label_bytes = raw.records.iter().map(RawRecord::label_bytes).sum();
-    let mut text = LabelWriter(Vec::with_capacity(label_bytes));
-    let labels = Labels::default();
+    let text_bytes = raw.records.iter().map(RawRecord::text_bytes).sum();
+    let mut text = TextWriter(Vec::with_capacity(text_bytes));
+    let shared_text = SharedText::default();
     let mut event = Event {
-        records: Vec::with_capacity(raw.records.len()),
+        contents: Vec::with_capacity(raw.records.len()).into(),
         continuation: parse_continuation(raw.continuation_sequence_number.as_deref())?,
         next_iterator: raw.next_shard_iterator,
         behind: Duration::from_millis(raw.millis_behind_latest.unwrap_or(0).max(0) as u64),
@@ -56,7 +56,7 @@ pub(crate) fn decode_event(json: &[u8], options: &DecodeOptions) -> Result<Event
         }
         let record = Record {
             data: payloads.split_to(length),
-            labels: labels.clone(),
+            text: shared_text.clone(),
             sequence_number: text.push(&raw.sequence_number.0),
             partition_key: raw.partition_key.as_ref().map(|key| text.push(&key.0)),
             sub_sequence_number: 0,
@@ -64,15 +64,14 @@ pub(crate) fn decode_event(json: &[u8], options: &DecodeOptions) -> Result<Event
                 .map(|seconds| (seconds * 1e3 + 0.5).min(MAX_ARRIVAL_MILLIS) as u64),
         };
         if kpl::has_magic(&record.data) {
-            kpl::unpack(record, options, &mut text, &mut event);
+            kpl::add(record, options, &mut text, &mut event);
         } else {
-            event.records.push(record);
+            event.contents.push(record);
         }
     }
-    event.records.shrink_to_fit();
     let text = String::from_utf8(text.0).map_err(|_| WireError::Malformed("partition key"))?;
-    event.memory = payload_bytes + text.capacity() + size_of_val(event.records.as_slice());
-    labels.get_or_init(|| text);
+    event.memory = payload_bytes + text.capacity() + event.contents.settle();
+    shared_text.get_or_init(|| text);
     Ok(event)
 }
 
@@ -98,12 +97,12 @@ fn parse_continuation(text: Option<&str>) -> Result<Option<SequenceNumber>, Wire
     }
 }
 
-/// Builds [`Labels`]. Its text is checked for UTF-8 once, at the end.
-pub(super) struct LabelWriter(Vec<u8>);
+/// Builds [`SharedText`]. Its text is checked for UTF-8 once, at the end.
+pub(super) struct TextWriter(Vec<u8>);
 
-impl LabelWriter {
+impl TextWriter {
     pub(super) fn push(&mut self, label: &[u8]) -> Span {
-        // No overflow: labels are copied out of one frame, at most once each.
+        // No overflow: each piece is copied out of one frame, at most once.
         let start = self.0.len() as u32;
         self.0.extend_from_slice(label);
         Span { start, end: self.0.len() as u32 }

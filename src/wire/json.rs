@@ -67,7 +67,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for RawRecord<'a> {
 }
 
 impl RawRecord<'_> {
-    pub(super) fn label_bytes(&self) -> usize {
+    pub(super) fn text_bytes(&self) -> usize {
         self.sequence_number.0.len() + self.partition_key.as_ref().map_or(0, |key| key.0.len())
     }
 }

@@ -1,5 +1,6 @@
 //! Bytes in, records out. Nothing here does I/O, and no input may make it panic.
 
+mod contents;
 mod event;
 mod frame;
 mod json;
@@ -7,6 +8,7 @@ mod kpl;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use contents::Contents;
 pub(crate) use event::{DecodeOptions, Event, decode_event};
 pub(crate) use frame::{Frame, MAX_FRAME_BYTES, PRELUDE_BYTES, frame_length, parse_frame};
 

@@ -16,13 +16,39 @@ use md5::{Digest, Md5};
 use proptest::{collection::vec, option, prelude::*, sample::Index};
 
 use super::*;
-use crate::{clock::to_millis, testing::seeded};
+use crate::{
+    clock::to_millis,
+    model::{Position, Record},
+    testing::seeded,
+};
 
 const UNPACK: DecodeOptions = DecodeOptions { deaggregate: true, hash_range: None };
 
 /// Made by AWS's aws-kinesis-agg 1.2.3. The third record has the explicit hash key 5.
 const AGGREGATE: &str =
     "84mawgoDcGswCgNwazEKA3BrMhIBNRoJCAAaBWRhdGEwGgkIARoFZGF0YTEaCwgCEAAaBWRhdGEyLPyjVbV8TitZKAkJcow2xQ==";
+
+/// An event with all of its records unpacked.
+#[derive(Debug)]
+struct Unpacked {
+    records: Vec<Record>,
+    event: Event,
+}
+
+impl From<Event> for Unpacked {
+    fn from(mut event: Event) -> Self {
+        let pieces = std::iter::from_fn(|| Some(event.contents.take(2)).filter(|piece| !piece.is_empty()));
+        Self { records: pieces.flatten().collect(), event }
+    }
+}
+
+impl std::ops::Deref for Unpacked {
+    type Target = Event;
+
+    fn deref(&self) -> &Event {
+        &self.event
+    }
+}
 
 fn frame(json: &str) -> Vec<u8> {
     let text = |name, value: &'static str| Header::new(name, HeaderValue::String(value.into()));
@@ -36,10 +62,10 @@ fn frame(json: &str) -> Vec<u8> {
     bytes
 }
 
-fn decode(frame: &[u8]) -> Result<Event, WireError> {
+fn decode(frame: &[u8]) -> Result<Unpacked, WireError> {
     frame_length(frame.first_chunk().ok_or(WireError::Malformed("prelude"))?)?;
     match parse_frame(frame)? {
-        Frame::Event(json) => decode_event(json, &UNPACK),
+        Frame::Event(json) => decode_event(json, &UNPACK).map(Into::into),
         _ => Err(WireError::Malformed("kind")),
     }
 }
@@ -145,7 +171,21 @@ proptest! {
     }
 }
 
-fn event_of(data: &[u8], options: &DecodeOptions) -> Event {
+fn event_of(data: &[u8], options: &DecodeOptions) -> Unpacked {
+    packed_event_of(data, options).into()
+}
+
+#[test]
+fn an_aggregate_goes_on_after_any_of_its_records() {
+    for seen in 0..3 {
+        let mut event = packed_event_of(&BASE64_STANDARD.decode(AGGREGATE).unwrap(), &UNPACK);
+        event.contents.skip_through(&Position::new("7".parse().unwrap(), seen));
+        assert_eq!(event.contents.totals(), (2 - seen as usize, 10 - 5 * seen as usize));
+        assert!(Unpacked::from(event).records.iter().map(Record::sub_sequence_number).eq(seen + 1..3));
+    }
+}
+
+fn packed_event_of(data: &[u8], options: &DecodeOptions) -> Event {
     let record =
         format!(r#"{{"SequenceNumber":"7","PartitionKey":"a","Data":"{}"}}"#, BASE64_STANDARD.encode(data));
     decode_event(format!(r#"{{"Records":[{record}]}}"#).as_bytes(), options).unwrap()

@@ -37,6 +37,11 @@ impl LineReader {
         Ok(Self { input: BufReader::with_capacity(BUFFER_BYTES, source), longest, number: 0 })
     }
 
+    /// The number of the line that was read last.
+    pub(crate) fn number(&self) -> usize {
+        self.number
+    }
+
     /// Whether [`next_line`](Self::next_line) would return without waiting for a slow pipe.
     pub(crate) fn has_line_at_hand(&self) -> bool {
         self.input.buffer().trim_ascii_start().contains(&b'\n')

@@ -3,14 +3,13 @@
 #![warn(clippy::unwrap_used, clippy::expect_used)]
 
 mod commands;
-mod format;
 mod input;
 mod logging;
 mod options;
+mod pipe;
 mod report;
 mod serve;
 mod signals;
-mod sinks;
 mod stderr;
 mod terminal;
 
@@ -69,5 +68,11 @@ fn run(command: Command, aws: &AwsOptions) -> anyhow::Result<()> {
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    let library = error.downcast_ref::<kinesis_fanout::Error>();
+    library.is_none_or(|error| error.kind() == kinesis_fanout::ErrorKind::Sink)
+        && error
+            .chain()
+            .filter_map(|cause| cause.downcast_ref::<io::Error>())
+            .take(1)
+            .any(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

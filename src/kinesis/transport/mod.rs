@@ -6,7 +6,15 @@
 mod dial;
 mod http2;
 
-use std::{collections::HashMap, fmt, sync::Arc, time::SystemTime};
+use std::{
+    collections::HashMap,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::SystemTime,
+};
 
 use aws_smithy_runtime_api::client::{
     http::{HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector},
@@ -28,7 +36,6 @@ use parking_lot::Mutex;
 use crate::{
     clock::ServiceClock,
     error::{BoxError, Error},
-    flow::Flow,
     runtime::Tasks,
 };
 
@@ -40,7 +47,7 @@ struct Shared {
     protocol: Mutex<Protocol>,
     hosts: Mutex<HashMap<Authority, Connections>>,
     clock: Arc<ServiceClock>,
-    flow: Arc<Flow>,
+    window: Arc<AtomicUsize>,
     tasks: Tasks,
 }
 
@@ -61,7 +68,7 @@ impl Transport {
     pub(super) fn new(
         extra_roots: &[String],
         clock: Arc<ServiceClock>,
-        flow: Arc<Flow>,
+        window: Arc<AtomicUsize>,
         tasks: Tasks,
     ) -> Result<Self, Error> {
         Ok(Self(Arc::new(Shared {
@@ -69,7 +76,7 @@ impl Transport {
             protocol: Mutex::new(Protocol::Http1),
             hosts: Mutex::default(),
             clock,
-            flow,
+            window,
             tasks,
         })))
     }
@@ -84,7 +91,7 @@ impl Shared {
         let request = request.try_into_http1x()?;
         let request = request.map(|body| Bytes::copy_from_slice(body.bytes().unwrap_or_default()));
         let host = request.uri().authority().ok_or("the endpoint URL has no host")?.clone();
-        let window = self.flow.window();
+        let window = self.window.load(Relaxed);
         let line = match self.reuse(&host, window) {
             Some(line) => line,
             None => self.connect(request.uri(), &host, window).await?,

@@ -45,8 +45,7 @@ impl Node {
             max_shards: usize::MAX,
             until_caught_up: false,
         };
-        let store =
-            StoreClient::new(world.clone(), world.scope.clone(), options.call_timeout(), Arc::default());
+        let store = StoreClient::new(world.clone(), world.scope.clone(), options.call_timeout());
         let directory = Directory::new(Listing::new(world.list_shards()), Instant::now(), wake.clone());
         let reader = (tasks.clone(), world.clone(), directory.clone());
         let stream = LeasedStream {
@@ -62,8 +61,10 @@ impl Node {
                 drop(reader.0.spawn("reader", read(reader.1.clone(), reader.2.clone(), lane)))
             }),
         };
-        let worker = Worker::new(options, store, flow.clone(), tasks.alarm.clone(), wake);
-        let coordinator = Coordinator::new(worker, vec![stream], Arc::default(), world.random());
+        let worker = Worker::new(options, store, flow.clone(), tasks.stop.clone(), wake);
+        let (started, streams) = mpsc::unbounded_channel();
+        drop(started.send(stream));
+        let coordinator = Coordinator::new(worker, streams, Arc::default(), world.random());
         let (freezes, orders) = mpsc::unbounded_channel();
         tasks.spawn("coordinator", coordinate(coordinator, orders, world.clone(), tasks.clone()));
         let source = world.clone();
@@ -83,7 +84,7 @@ impl Node {
 
     pub(super) fn stop(mut self) {
         self.flow.stop();
-        std::mem::take(&mut self.tasks).alarm.stop.cancel();
+        std::mem::take(&mut self.tasks).stop.token.cancel();
     }
 
     pub(super) fn crash(self) {}
@@ -109,7 +110,7 @@ async fn coordinate(
             () = &mut running => break,
         }
     }
-    tasks.alarm.error().into_iter().for_each(|error| world.violation(error.to_string()));
+    tasks.stop.error().into_iter().for_each(|error| world.violation(error.to_string()));
     tasks.abort();
 }
 
@@ -134,7 +135,7 @@ async fn read(world: Arc<World>, directory: Arc<Directory>, lane: Arc<Lane>) {
         reading.from.checkpoint.position().map_or(0, |at| at.sequence_number().as_str().parse().unwrap());
     let records = async {
         for number in (last + 1..).take_while(|_| !world.listing().is_closed(lane.key().shard_id())) {
-            lane.push(&reading, vec![record_at(number)], lane.charge(1).await, 1);
+            lane.push(&reading, vec![record_at(number)].into(), lane.charge(1).await, 1);
             sleep(SECOND).await;
         }
         for child in world.listing().children(lane.key().shard_id()) {

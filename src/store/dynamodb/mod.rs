@@ -58,7 +58,7 @@ impl DynamoDb {
     async fn call<T, E, F>(&self, operation: &'static str, send: impl FnOnce() -> F) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
-        E: ProvideErrorMetadata + std::error::Error + 'static,
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
         self.caller.call(operation, &self.table, CALL_TIMEOUT, send).await
     }
@@ -71,6 +71,7 @@ impl DynamoDb {
             _ if fault.may_clear => passing(fault.to_string()),
             _ => self.refuse(fault.with_remedy()),
         }
+        .caused_by(fault.source)
     }
 
     fn conditional<T>(&self, outcome: Result<T, Fault>) -> Result<Write, StoreError> {

@@ -78,7 +78,8 @@ fn explain(error: tokio_postgres::Error) -> StoreError {
     if refused || (error.code().is_none() && misconfigured.iter().any(|sign| message.contains(sign))) {
         return StoreError::permanent(format!(
             "{message}. Check the URL, the user's privileges, and for TLS the server's certificate"
-        ));
+        ))
+        .caused_by(Some(Arc::new(error)));
     }
-    StoreError::transient(message)
+    StoreError::transient(message).caused_by(Some(Arc::new(error)))
 }

@@ -55,7 +55,11 @@ async fn either_signal_stops_it_cleanly_and_nothing_is_repeated() {
     let kinesis = Kinesis::new(2).await;
     let sandbox = Sandbox::new(&kinesis);
     for (round, signal) in [(1, Signal::SIGTERM), (2, Signal::SIGINT), (3, Signal::SIGTERM)] {
-        let worker = sandbox.spawn("consume orders --app app --from trim-horizon");
+        let worker = sandbox.spawn(if round == 1 {
+            "consume orders --app app --from 1h"
+        } else {
+            "consume orders --app app"
+        });
         kinesis.put(round * 50 - 50..round * 50);
         sandbox.until_output(round * 50).await;
         worker.signal(signal);

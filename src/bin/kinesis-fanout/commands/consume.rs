@@ -11,14 +11,14 @@ use kinesis_fanout::{ConsumerBuilder, Handle, OnRetentionGap, StartAt};
 
 use crate::{
     options::{
-        AwsOptions, FleetOptions, ReadOptions, Target, Tuning, Usage,
+        AnySink, AwsOptions, Destination, FleetOptions, ReadOptions, SinkOptions, Target, Tuning, Usage,
         time::{self, start},
         values::{address, duration, keyword},
+        with_sink,
     },
-    report,
+    pipe, report,
     serve::Listener,
     signals,
-    sinks::{Destination, Sink, SinkOptions},
 };
 
 pub(super) const EXAMPLES: &str = "\
@@ -78,7 +78,7 @@ impl Consume {
         let stop = signals::stop_token()?;
         // With the old limit most streams still fit, and a failure to connect is reported.
         drop(rlimit::increase_nofile_limit(OPEN_FILES));
-        let Some(prepared) = stop.run_until_cancelled(self.prepare(aws)).await else {
+        let Some(prepared) = stop.run_until_cancelled(self.prepare(aws, &destination)).await else {
             return Ok(());
         };
         let (sink, builder) = prepared?;
@@ -89,18 +89,22 @@ impl Consume {
         if let Some(listener) = listener {
             tracing::info!("the dashboard is at {}", listener.serve(&handle)?);
         }
-        let stopper = handle.clone();
-        tokio::spawn(async move {
-            stop.cancelled().await;
-            stopper.shutdown();
-        });
+        if matches!(destination, Destination::Stdout) {
+            pipe::stop_when_closed(stop.clone());
+            pipe::warn_of_loss(self.target.app.is_some());
+        }
+        let delivering = async { with_sink!(sink, sink => consumer.deliver(sink, stop).await) };
         tokio::select! {
-            outcome = sink.run(consumer) => outcome.map_err(|error| error.downcast().map_or_else(|other| other, Usage::if_config)),
+            outcome = delivering => outcome.map_err(Usage::if_config),
             () = self.report(handle, &destination) => Ok(()),
         }
     }
 
-    async fn prepare(&self, aws: &AwsOptions) -> anyhow::Result<(Sink, ConsumerBuilder)> {
+    async fn prepare(
+        &self,
+        aws: &AwsOptions,
+        destination: &Destination,
+    ) -> anyhow::Result<(AnySink, ConsumerBuilder)> {
         let resolved = self.target.resolve(aws).await?;
         let mut builder = (self.read.apply(self.fleet.apply(self.tuning.apply(resolved.builder))))
             .until_caught_up(self.until_caught_up)
@@ -116,12 +120,8 @@ impl Consume {
         if let Some(records) = self.max_records {
             builder = builder.max_records(records.get());
         }
-        self.sink.open(
-            &resolved.aws,
-            aws.endpoint_url.as_deref(),
-            self.tuning.max_memory.bytes("--max-memory"),
-            builder,
-        )
+        let (sink, policy) = self.sink.open(destination, async || Ok(resolved.aws.clone())).await?;
+        Ok((sink, builder.on_failure(policy).key_concurrency(self.sink.key_concurrency.get())))
     }
 
     /// Never returns.

@@ -4,6 +4,7 @@ mod consume;
 mod demo;
 mod doctor;
 mod put;
+mod replay;
 mod reset;
 mod simulate;
 mod status;
@@ -22,6 +23,9 @@ pub(crate) enum Command {
     /// Read streams into a sink
     #[command(after_help = consume::EXAMPLES)]
     Consume(Box<consume::Consume>),
+    /// Send saved JSON lines through a sink, without Kinesis
+    #[command(after_help = replay::EXAMPLES)]
+    Replay(Box<replay::Replay>),
     /// Watch a consumer ride out backpressure and resharding, with no AWS account
     Demo(demo::Demo),
     /// Run a Kinesis simulator on loopback
@@ -58,6 +62,7 @@ impl Command {
     pub(crate) async fn run(self, aws: &AwsOptions) -> anyhow::Result<()> {
         match self {
             Self::Consume(command) => command.run(aws).await,
+            Self::Replay(command) => command.run(aws).await,
             Self::Demo(command) => command.run().await,
             Self::Simulate(command) => command.run().await,
             Self::Put(command) => command.run(aws).await,

@@ -2,7 +2,10 @@
 
 mod aws;
 mod checkpoints;
+mod destination;
 pub(crate) mod environment;
+mod format;
+mod sink;
 mod source;
 pub(crate) mod time;
 mod tuning;
@@ -10,6 +13,8 @@ pub(crate) mod values;
 
 pub(crate) use aws::AwsOptions;
 pub(crate) use checkpoints::Checkpoints;
+pub(crate) use destination::{Destination, S3Place};
+pub(crate) use sink::{AnySink, SinkOptions, with_sink};
 pub(crate) use source::{ReadMode, ReadOptions, Target};
 pub(crate) use tuning::{FleetOptions, Tuning};
 

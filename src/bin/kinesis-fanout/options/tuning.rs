@@ -8,9 +8,9 @@ use super::values::{Size, duration, size};
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Limits")]
 pub(crate) struct Tuning {
-    /// The budget for events, HTTP/2 windows and the sink's buffers
+    /// The budget for events, HTTP/2 windows and what the sink makes of them
     #[arg(long, env = "KINESIS_FANOUT_MAX_MEMORY", default_value = "256MiB", value_name = "SIZE", value_parser = size)]
-    pub(crate) max_memory: Size,
+    max_memory: Size,
     /// Events that a shard may hold, the one in hand included
     #[arg(long, env = "KINESIS_FANOUT_PREFETCH", default_value = "2", value_name = "N")]
     prefetch: NonZeroUsize,

@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::ensure;
 use clap::{Args, builder::BoolishValueParser};
+use futures::TryFutureExt;
 use kinesis_fanout::{
     ErrorKind,
     admin::{Admin, RegisteredConsumer},
@@ -14,8 +15,7 @@ use kinesis_fanout::{
 use policy::Policy;
 
 use crate::{
-    options::{AwsOptions, ReadMode, ReadOptions, Target, Usage},
-    sinks::Destination,
+    options::{AwsOptions, Destination, ReadMode, ReadOptions, S3Place, Target, Usage},
     terminal::{self, to_the_second},
 };
 
@@ -29,9 +29,12 @@ const USUAL_CONSUMER_QUOTA: usize = 20;
 
 #[derive(Args)]
 pub(crate) struct Doctor {
-    /// The sink that `consume` will use, for the policy
+    /// The sink that `consume` will use
     #[arg(long, env = "KINESIS_FANOUT_SINK", default_value = "stdout", hide_env_values = true)]
     sink: String,
+    /// Where `consume` will keep its dead letters
+    #[arg(long, env = "KINESIS_FANOUT_DEAD_LETTER", value_name = "PLACE")]
+    dead_letter: Option<String>,
     /// Print only the IAM policy
     #[arg(long, env = "KINESIS_FANOUT_POLICY", value_parser = BoolishValueParser::new())]
     policy: bool,
@@ -76,7 +79,12 @@ impl Doctor {
         let region = resolved.aws.region().map_or("*", AsRef::as_ref);
         let mut policy = Policy::new(region, &self.target, &self.read, &streams);
         policy.allow_store(resolved.checkpoints.as_ref());
-        policy.allow_sink(&sink);
+        let mut places =
+            Vec::from_iter(S3Place::parse("--dead-letter", self.dead_letter.as_deref().unwrap_or_default())?);
+        if let Destination::S3(place) = sink {
+            places.push(place);
+        }
+        policy.allow_writing(&places);
         let policy = serde_json::to_string_pretty(&policy)?;
         if self.policy {
             if let Err(error) = &admin {
@@ -92,6 +100,18 @@ impl Doctor {
                 findings.add(Verdict::Fail, "credentials", error)?
             }
             Err(error) => findings.add(Verdict::Fail, "stream", error)?,
+        }
+        for place in &places {
+            let bucket = place.open(&resolved.aws);
+            // The first call may only teach it the server's clock.
+            match bucket.check().or_else(|_| bucket.check()).await {
+                Ok(()) => findings.add(
+                    Verdict::Ok,
+                    "bucket",
+                    format_args!("{} exists. Writing to it is not tried", place.bucket),
+                )?,
+                Err(error) => findings.add(Verdict::Fail, "bucket", error)?,
+            }
         }
         terminal::print(format_args!("\nThe least IAM policy for `consume` with these options:\n{policy}"))?;
         ensure!(findings.failures == 0, "{} of the checks failed", findings.failures);

@@ -3,10 +3,7 @@
 use kinesis_fanout::admin::StreamDescription;
 use serde::Serialize;
 
-use crate::{
-    options::{Checkpoints, ReadMode, ReadOptions, Target},
-    sinks::Destination,
-};
+use crate::options::{Checkpoints, ReadMode, ReadOptions, S3Place, Target};
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -25,6 +22,20 @@ struct Statement {
     effect: &'static str,
     action: Vec<String>,
     resource: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    condition: Option<Condition>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Condition {
+    string_like: ViaService,
+}
+
+#[derive(Serialize)]
+struct ViaService {
+    #[serde(rename = "kms:ViaService")]
+    service: &'static str,
 }
 
 fn partition_of(region: &str) -> &'static str {
@@ -78,7 +89,12 @@ impl Policy {
 
     fn allow(&mut self, service: &str, actions: &[&str], resources: &[String]) {
         let action = actions.iter().map(|action| format!("{service}:{action}")).collect();
-        self.statement.push(Statement { effect: "Allow", action, resource: resources.into() });
+        self.statement.push(Statement {
+            effect: "Allow",
+            action,
+            resource: resources.into(),
+            condition: None,
+        });
     }
 
     fn allow_subscribing(&mut self, stream: &str, app: Option<&str>, given: &[String]) {
@@ -122,14 +138,20 @@ impl Policy {
         }
     }
 
-    pub(super) fn allow_sink(&mut self, sink: &Destination) {
-        if let Destination::S3 { bucket, prefix } = sink {
-            let folder = format!("{bucket}/{prefix}");
-            self.allow(
-                "s3",
-                &["PutObject"],
-                &[format!("arn:{}:s3:::{}/*", self.partition, folder.trim_end_matches('/'))],
-            );
+    pub(super) fn allow_writing(&mut self, places: &[S3Place]) {
+        if places.is_empty() {
+            return;
         }
+        let objects = |S3Place { bucket, prefix }: &S3Place| {
+            format!("arn:{}:s3:::{}/*", self.partition, format!("{bucket}/{prefix}").trim_end_matches('/'))
+        };
+        self.allow("s3", &["PutObject"], &places.iter().map(objects).collect::<Vec<_>>());
+        // For SSE-KMS. The bucket's key is not known, so any may be used, but only through S3.
+        self.statement.push(Statement {
+            effect: "Allow",
+            action: vec!["kms:GenerateDataKey".into()],
+            resource: vec![format!("arn:{}:kms:*:*:key/*", self.partition)],
+            condition: Some(Condition { string_like: ViaService { service: "s3.*" } }),
+        });
     }
 }

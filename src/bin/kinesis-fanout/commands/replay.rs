@@ -1,0 +1,124 @@
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use clap::Args;
+use futures::stream;
+use kinesis_fanout::{BoxError, Record, ShardKey, format::parse_line, sink};
+use tokio::sync::mpsc;
+
+use crate::{
+    input::LineReader,
+    options::{
+        AwsOptions, SinkOptions, Usage,
+        values::{self, Size, size},
+        with_sink,
+    },
+    signals,
+};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  kinesis-fanout replay refused.jsonl --sink https://example.com/in --dead-letter refused-again.jsonl
+  kinesis-fanout replay archive/orders/*/*.jsonl.zst --format raw";
+
+/// A record of 16 MiB, escaped throughout.
+const LONGEST_LINE: usize = 97 << 20;
+const RUN_BYTES: usize = 1 << 20;
+const RUN_RECORDS: usize = 10_000;
+
+#[derive(Args)]
+pub(crate) struct Replay {
+    /// Dead letters or archived JSON lines, plain or in gzip or zstd; - is stdin
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The budget for records, and what the sink makes of them
+    #[arg(long, env = "KINESIS_FANOUT_MAX_MEMORY", default_value = "256MiB", value_name = "SIZE", value_parser = size)]
+    max_memory: Size,
+    /// Records in a batch, and so in one HTTP request
+    #[arg(long, env = "KINESIS_FANOUT_MAX_BATCH_RECORDS", default_value = "10000", value_name = "N")]
+    max_batch_records: NonZeroUsize,
+    #[command(flatten)]
+    sink: SinkOptions,
+}
+
+/// Records that follow each other in one shard.
+type Run = (ShardKey, Vec<Record>);
+type Runs = mpsc::Sender<Result<Run, BoxError>>;
+
+impl Replay {
+    pub(super) async fn run(self, aws: &AwsOptions) -> anyhow::Result<()> {
+        let destination = self.sink.destination()?;
+        self.check_files()?;
+        let (sink, policy) = self.sink.open(&destination, async || aws.load(&[]).await).await?;
+        let replay = (sink::Replay::default().on_failure(policy))
+            .max_memory(self.max_memory.bytes("--max-memory"))
+            .max_batch_records(self.max_batch_records.get())
+            .key_concurrency(self.sink.key_concurrency.get());
+
+        let (stop, (sender, mut receiver)) = (signals::stop_token()?, mpsc::channel(1));
+        std::thread::spawn(move || {
+            if let Err(error) = self.files.iter().try_for_each(|file| read(file, &sender)) {
+                drop(sender.blocking_send(Err(error.into())));
+            }
+        });
+        let runs = stream::poll_fn(move |cx| receiver.poll_recv(cx));
+        with_sink!(sink, sink => replay.deliver(sink, runs, stop.clone()).await)?;
+        anyhow::ensure!(!stop.is_cancelled(), "the replay was stopped before its end");
+        Ok(())
+    }
+
+    /// Before anything is sent, so that a mistyped name does not leave the replay half done.
+    fn check_files(&self) -> anyhow::Result<()> {
+        let letters = self.sink.dead_letter.as_deref().map(|place| place.trim_start_matches("file://"));
+        let letters = letters.and_then(|place| values::path(place).canonicalize().ok());
+        for file in self.files.iter().filter(|file| *file != Path::new("-")) {
+            let metadata = file.metadata().with_context(|| format!("cannot open {}", file.display()))?;
+            if metadata.is_dir() {
+                return Err(Usage::error(format!(
+                    "{0} is a folder. Name its files, as in {0}/*/*/*",
+                    file.display()
+                )));
+            }
+            if letters.is_some() && file.canonicalize().ok() == letters {
+                return Err(Usage::error(
+                    "--dead-letter is one of the files to replay, which would never end. Name another",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read(file: &Path, runs: &Runs) -> anyhow::Result<()> {
+    let mut lines = LineReader::open(file, LONGEST_LINE)?;
+    let mut run = None::<Run>;
+    let send = |run: &mut Option<Run>| run.take().map_or(Ok(()), |run| runs.blocking_send(Ok(run)));
+    let (mut bytes, mut records) = (0, 0);
+    let mut read_all = || -> anyhow::Result<()> {
+        while let Some(line) = lines.next_line()? {
+            let (key, record) = parse_line(&line).with_context(|| format!("line {}", lines.number()))?;
+            if run
+                .as_ref()
+                .is_some_and(|(shard, run)| *shard != key || bytes > RUN_BYTES || run.len() == RUN_RECORDS)
+            {
+                send(&mut run)?;
+                bytes = 0;
+            }
+            (bytes, records) = (bytes + record.data().len(), records + 1);
+            run.get_or_insert_with(|| (key, Vec::new())).1.push(record);
+            if !lines.has_line_at_hand() {
+                send(&mut run)?;
+            }
+        }
+        Ok(())
+    };
+    // What came before a bad line is still sent.
+    let outcome = read_all();
+    send(&mut run)?;
+    outcome.with_context(|| format!("{}, after {records} records", file.display()))?;
+    tracing::info!("read {records} records from {}", file.display());
+    Ok(())
+}

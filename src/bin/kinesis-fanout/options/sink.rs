@@ -1,0 +1,202 @@
+//! The options that `consume` and `replay` share: where records go, and what becomes of refusals.
+
+use std::{
+    num::{NonZeroU32, NonZeroUsize},
+    time::Duration,
+};
+
+use anyhow::Context;
+use aws_config::SdkConfig;
+use clap::{Args, ValueEnum};
+use kinesis_fanout::{
+    FailurePolicy,
+    sink::{Compression, DeadLetters, Http, HttpBody, Null, Objects, Stdout},
+};
+
+use super::{
+    Destination, S3Place, Usage,
+    format::FormatOptions,
+    values::{self, Size, duration, keyword, size},
+};
+
+/// A bucket that is slower to answer is looked at again by the first shard.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Args)]
+#[command(next_help_heading = "Sink")]
+pub(crate) struct SinkOptions {
+    /// stdout, null, file://DIR, s3://BUCKET/PREFIX or http(s)://…
+    #[arg(long, env = "KINESIS_FANOUT_SINK", default_value = "stdout", hide_env_values = true)]
+    sink: String,
+    /// Set refused records aside in this file, or under s3://BUCKET/PREFIX, and go on
+    #[arg(long, env = "KINESIS_FANOUT_DEAD_LETTER", value_name = "PLACE")]
+    pub(crate) dead_letter: Option<String>,
+    /// How often to try records that the sink refuses. With it, HTTP 500 counts as a refusal [default: 1]
+    #[arg(long, env = "KINESIS_FANOUT_MAX_ATTEMPTS", value_name = "N")]
+    max_attempts: Option<NonZeroU32>,
+    /// Requests under way at once for one shard. Order then holds for each partition key
+    #[arg(long, env = "KINESIS_FANOUT_KEY_CONCURRENCY", default_value = "1", value_name = "N")]
+    pub(crate) key_concurrency: NonZeroUsize,
+    /// Close an object at this size before compression, or when memory is short
+    #[arg(long, env = "KINESIS_FANOUT_ROLL_SIZE", default_value = "32MiB", value_name = "SIZE", value_parser = size)]
+    roll_size: Size,
+    /// Close an object this long after its first record
+    #[arg(long, env = "KINESIS_FANOUT_ROLL_AGE", default_value = "30s", value_name = "TIME", value_parser = duration)]
+    roll_age: Duration,
+    /// Compress each object
+    #[arg(long, env = "KINESIS_FANOUT_COMPRESS", default_value = "none", value_name = "CODEC", value_parser = keyword::<Codec>())]
+    compress: Codec,
+    /// A header for the HTTP sink, as 'Name: value'; may be repeated
+    #[arg(
+        long = "header",
+        env = "KINESIS_FANOUT_HEADER",
+        value_name = "HEADER",
+        value_delimiter = '\n',
+        hide_env_values = true
+    )]
+    headers: Vec<String>,
+    /// What a request of the HTTP sink carries [default: lines]
+    #[arg(long, env = "KINESIS_FANOUT_HTTP_BODY", value_name = "SHAPE", value_parser = keyword::<Shape>())]
+    http_body: Option<Shape>,
+    /// How long a request of the HTTP sink may take before it is tried again
+    #[arg(long, env = "KINESIS_FANOUT_HTTP_TIMEOUT", default_value = "30s", value_name = "TIME", value_parser = duration)]
+    http_timeout: Duration,
+    #[command(flatten)]
+    format: FormatOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Codec {
+    None,
+    Gzip,
+    Zstd,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Shape {
+    /// A batch's lines
+    Lines,
+    /// One JSON array of them
+    Array,
+    /// One line
+    Single,
+}
+
+pub(crate) enum AnySink {
+    Stdout(Stdout),
+    Null(Null),
+    Objects(Objects),
+    Http(Http),
+}
+
+/// Evaluates `$body` with `$sink` as the sink's own type.
+macro_rules! with_sink {
+    ($any:expr, $sink:ident => $body:expr) => {
+        match $any {
+            $crate::options::AnySink::Stdout($sink) => $body,
+            $crate::options::AnySink::Null($sink) => $body,
+            $crate::options::AnySink::Objects($sink) => $body,
+            $crate::options::AnySink::Http($sink) => $body,
+        }
+    };
+}
+pub(crate) use with_sink;
+
+impl SinkOptions {
+    /// Refuses the options that cannot apply to it.
+    pub(crate) fn destination(&self) -> anyhow::Result<Destination> {
+        let destination = Destination::parse(&self.sink)?;
+        let writes_objects = matches!(destination, Destination::Folder(_) | Destination::S3(_));
+        let posts = matches!(destination, Destination::Http(_));
+        let misfits = [
+            (
+                self.compress != Codec::None && !writes_objects,
+                "--compress is for a file:// or s3:// sink; --decompress unpacks records",
+            ),
+            (self.http_body.is_some() && !posts, "--http-body is for an http(s):// sink"),
+            (self.max_attempts.is_some() && !posts, "--max-attempts is for an http(s):// sink"),
+            (self.key_concurrency.get() > 1 && !posts, "--key-concurrency is for an http(s):// sink"),
+            (
+                self.dead_letter.as_deref() == Some("-"),
+                "--dead-letter takes a file or s3://BUCKET/PREFIX. For stderr, write /dev/stderr",
+            ),
+        ];
+        match misfits.into_iter().find(|(is_misfit, _)| *is_misfit) {
+            Some((_, complaint)) => Err(Usage::error(complaint)),
+            None => Ok(destination),
+        }
+    }
+
+    /// `aws` is called only if something is in S3.
+    pub(crate) async fn open(
+        &self,
+        destination: &Destination,
+        aws: impl AsyncFn() -> anyhow::Result<SdkConfig>,
+    ) -> anyhow::Result<(AnySink, FailurePolicy)> {
+        let format = self.format.format();
+        let sink = match destination {
+            Destination::Stdout => AnySink::Stdout(Stdout::new(format)),
+            Destination::Null => AnySink::Null(Null::new(format)),
+            Destination::Folder(path) => self.objects(Objects::in_folder(path, format)).await?,
+            Destination::S3(place) => {
+                self.objects(Objects::in_bucket(place.open(&aws().await?), format)).await?
+            }
+            Destination::Http(url) => self.http(Http::new(url, format).map_err(Usage::if_config)?)?,
+        };
+        let policy = FailurePolicy::default().attempts(self.max_attempts.map_or(1, NonZeroU32::get));
+        let Some(place) = &self.dead_letter else { return Ok((sink, policy)) };
+        let letters = dead_letters(place, aws).await?;
+        Ok((sink, policy.dead_letter(move |letter| letters.clone().store(letter))))
+    }
+
+    async fn objects(&self, objects: Objects) -> anyhow::Result<AnySink> {
+        let objects = objects.roll_size(self.roll_size.bytes("--roll-size")).roll_age(self.roll_age);
+        fail_early(objects.check()).await?;
+        Ok(AnySink::Objects(match self.compress {
+            Codec::None => objects,
+            Codec::Gzip => objects.compress(Compression::Gzip),
+            Codec::Zstd => objects.compress(Compression::Zstd),
+        }))
+    }
+
+    fn http(&self, mut http: Http) -> anyhow::Result<AnySink> {
+        for header in self.headers.iter().filter(|header| !header.trim().is_empty()) {
+            let (name, value) =
+                header.split_once(':').ok_or_else(|| Usage::error("write each --header as 'Name: value'"))?;
+            http = http
+                .header(name.trim(), value.trim())
+                .map_err(|error| Usage::error(format!("--header: {error}")))?;
+        }
+        let body = match self.http_body {
+            None | Some(Shape::Lines) => HttpBody::Lines,
+            Some(Shape::Array) => HttpBody::Array,
+            Some(Shape::Single) => HttpBody::Single,
+        };
+        Ok(AnySink::Http(
+            http.body(body).timeout(self.http_timeout).refuses_with_500(self.max_attempts.is_some()),
+        ))
+    }
+}
+
+async fn dead_letters(
+    place: &str,
+    aws: impl AsyncFn() -> anyhow::Result<SdkConfig>,
+) -> anyhow::Result<DeadLetters> {
+    if let Some(place) = S3Place::parse("--dead-letter", place)? {
+        let bucket = place.open(&aws().await?);
+        return fail_early(bucket.check()).await.map(|()| DeadLetters::in_bucket(bucket));
+    }
+    let path = place.strip_prefix("file://").map_or_else(|| values::path(place), values::url_path);
+    DeadLetters::in_file(&path)
+        .with_context(|| format!("cannot open the dead-letter file {}", path.display()))
+}
+
+/// What may pass is left to the driver, which retries it visibly.
+async fn fail_early(
+    check: impl Future<Output = Result<(), kinesis_fanout::sink::SinkError>>,
+) -> anyhow::Result<()> {
+    match tokio::time::timeout(CHECK_TIMEOUT, check).await {
+        Ok(Err(error)) if !error.is_unavailable() => Err(error.into()),
+        _ => Ok(()),
+    }
+}

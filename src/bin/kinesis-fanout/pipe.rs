@@ -1,0 +1,37 @@
+//! Stdout, where it is a pipe to another program.
+
+use kinesis_fanout::CancellationToken;
+
+/// On a quiet stream no write would find out that `head` has left.
+pub(crate) fn stop_when_closed(stop: CancellationToken) {
+    #[cfg(unix)]
+    tokio::spawn(async move {
+        use tokio::{io::Interest, net::unix::pipe::Receiver};
+        // As a receiver it wakes on errors alone, and stays blocking. A file cannot be watched, and
+        // has no reader to lose.
+        if let Ok(stdout) = stdout().and_then(Receiver::from_owned_fd_unchecked)
+            && stdout.ready(Interest::ERROR).await.is_ok()
+        {
+            stop.cancel();
+        }
+    });
+}
+
+pub(crate) fn warn_of_loss(has_checkpoints: bool) {
+    #[cfg(unix)]
+    {
+        use std::{fs::File, os::unix::fs::FileTypeExt};
+        let kind = stdout().and_then(|stdout| File::from(stdout).metadata()).map(|it| it.file_type());
+        if has_checkpoints && kind.is_ok_and(|kind| kind.is_fifo()) {
+            tracing::warn!(
+                "records count as done once they are in the pipe, so those that its reader has not \
+                 processed when it crashes are lost. `--sink exec:COMMAND` waits for the command to succeed"
+            );
+        }
+    }
+}
+
+#[cfg(unix)]
+fn stdout() -> std::io::Result<std::os::fd::OwnedFd> {
+    std::os::fd::AsFd::as_fd(&std::io::stdout()).try_clone_to_owned()
+}

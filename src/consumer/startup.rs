@@ -1,0 +1,182 @@
+//! Bringing each stream from its name to the point where its leases can be taken. Streams do this
+//! side by side, so that one that Kinesis does not answer for holds up no other.
+
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Barrier, mpsc},
+    time::timeout,
+};
+
+use super::{Plan, advice, takeover};
+use crate::{
+    error::Error,
+    flow::Lane,
+    kinesis::{Api, CallPool, Registration, Stream, StreamInfo, StreamRef},
+    lease::{LeasedStream, Worker, lineage::Origin},
+    observe::Observer,
+    runtime::{Tasks, unless_cancelled},
+    shard::{Source, read_shard},
+    store::{Lease, Scope},
+};
+
+/// How long a stream waits for the others before each step that writes. A mistyped name fails
+/// within this time, and the start then leaves nothing behind.
+const WAIT_FOR_THE_OTHERS: Duration = Duration::from_secs(2);
+
+pub(super) struct Startup<'a> {
+    plan: &'a Plan,
+    api: &'a Arc<Api>,
+    worker: &'a Arc<Worker>,
+    observer: &'a Observer,
+    tasks: &'a Tasks,
+    pool: Arc<CallPool>,
+    sources: Mutex<Vec<Arc<Source>>>,
+    /// What the store was last prepared for, and the rows that it had then.
+    prepared: tokio::sync::Mutex<Option<(Scope, Arc<Vec<Lease>>)>>,
+    all_described: Barrier,
+    all_checked: Barrier,
+    first_started: Once,
+}
+
+impl<'a> Startup<'a> {
+    pub(super) fn new(
+        plan: &'a Plan,
+        api: &'a Arc<Api>,
+        worker: &'a Arc<Worker>,
+        observer: &'a Observer,
+        tasks: &'a Tasks,
+    ) -> Self {
+        Self {
+            plan,
+            api,
+            worker,
+            observer,
+            tasks,
+            pool: Arc::new(CallPool::new(plan.options.pool_size, tasks.clone())),
+            sources: Mutex::default(),
+            prepared: Default::default(),
+            all_described: Barrier::new(plan.streams.len()),
+            all_checked: Barrier::new(plan.streams.len()),
+            first_started: Once::new(),
+        }
+    }
+
+    pub(super) fn registrations(&self) -> Vec<Arc<Registration>> {
+        self.sources.lock().iter().filter_map(|source| source.registration.clone()).collect()
+    }
+
+    /// Returns once every stream's start positions are stored, and its consumer is active.
+    pub(super) async fn run(&self, coordinator: mpsc::UnboundedSender<LeasedStream>) -> Result<(), Error> {
+        let starts: Vec<_> =
+            self.plan.streams.iter().map(|stream| self.start(stream, coordinator.clone())).collect();
+        drop(coordinator);
+        try_join_all(starts).await?;
+        self.worker.initialised.cancelled().await;
+        Ok(())
+    }
+
+    async fn start(
+        &self,
+        stream: &StreamRef,
+        coordinator: mpsc::UnboundedSender<LeasedStream>,
+    ) -> Result<(), Error> {
+        let source = self.describe(stream).await?;
+        let leased = self.lease(source.clone());
+        let _all_or_late = timeout(WAIT_FOR_THE_OTHERS, self.all_described.wait()).await;
+        self.check_rows(&source).await?;
+        let _all_or_late = timeout(WAIT_FOR_THE_OTHERS, self.all_checked.wait()).await;
+
+        self.first_started.call_once(|| {
+            let shards = self
+                .sources
+                .lock()
+                .iter()
+                .map(|source| source.stream.directory.listing().open_shards())
+                .sum();
+            advice::on_budget(&self.plan.options, shards);
+            tracing::info!(
+                "connected to Kinesis over {}, as the worker {}",
+                self.api.protocol(),
+                self.worker.options.worker
+            );
+        });
+        self.observer.add_stream(source.stream.clone());
+        // The coordinator is gone only if the consumer is stopping.
+        drop(coordinator.send(leased));
+        drop(coordinator);
+        self.worker.wake.notify_one();
+        match &source.registration {
+            Some(registration) => registration.arn(None).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    async fn describe(&self, reference: &StreamRef) -> Result<Arc<Source>, Error> {
+        let (options, api) = (&self.plan.options, self.api);
+        let stream = Stream::open(api.clone(), reference.clone(), self.worker.wake.clone()).await?;
+        options.start.unwrap_or_default().check(api.clock.now_at_most())?;
+        let (discovering, stop) = (stream.clone(), self.tasks.stop.clone());
+        self.tasks.spawn("discovery", async move {
+            if let Some(error) = unless_cancelled(&stop.token, discovering.discover()).await {
+                stop.fail(error);
+            }
+        });
+        let consumer = self.plan.consumer_of(&stream.info);
+        let source = Arc::new(Source {
+            registration: consumer.map(|name| Registration::new(api.clone(), stream.info.clone(), name)),
+            api: api.clone(),
+            stream,
+            pool: self.pool.clone(),
+            options: options.read,
+            started: api.clock.now_at_most(),
+            stop: self.tasks.stop.clone(),
+        });
+        self.sources.lock().push(source.clone());
+        Ok(source)
+    }
+
+    async fn check_rows(&self, source: &Source) -> Result<(), Error> {
+        let (stream, rows) = (&source.stream.info, self.stored_rows().await?);
+        let rows: Vec<_> = rows.iter().filter(|row| *row.key.stream() == stream.name).collect();
+        if rows.iter().any(|row| row.is_of_another_stream(stream.created)) {
+            return Err(StreamInfo::recreated(&stream.name));
+        }
+        takeover::check(source, &rows).await?;
+        advice::on_start_position(&self.plan.options, &stream.name, !rows.is_empty());
+        Ok(())
+    }
+
+    /// Streams that were described together share one preparation and one scan.
+    async fn stored_rows(&self) -> Result<Arc<Vec<Lease>>, Error> {
+        let mut prepared = self.prepared.lock().await;
+        let scope = self.plan.scope(self.sources.lock().iter().map(|source| &source.stream.info));
+        if let Some((_, rows)) = prepared.as_ref().filter(|(earlier, _)| *earlier == scope) {
+            return Ok(rows.clone());
+        }
+        let store = &self.worker.store;
+        store.set_scope(scope.clone());
+        store.prepare(None).await?;
+        let rows = Arc::new(store.list_with_retries(None).await?);
+        *prepared = Some((scope, rows.clone()));
+        Ok(rows)
+    }
+
+    fn lease(&self, source: Arc<Source>) -> LeasedStream {
+        let tasks = self.tasks.clone();
+        let (info, directory) = (&source.stream.info, source.stream.directory.clone());
+        let (start, now) = (self.plan.options.start.unwrap_or_default(), self.api.clock.now());
+        LeasedStream {
+            origin: Origin::new(info.name.clone(), info.created, start, &directory.listing(), now),
+            directory,
+            start_reading: Box::new(move |lane: Arc<Lane>, lease: &Lease| {
+                tasks.spawn("shard", read_shard(source.clone(), lane, lease.hash_range.clone()));
+            }),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+use std::{error::Error, fmt, io, time::Duration};
+
+use crate::error::BoxError;
+
+/// A failed call of a sink. Its kind decides what the driver does next.
+///
+/// Its text is logged, so it must hold no secret.
+#[derive(Debug)]
+#[must_use]
+pub struct SinkError {
+    pub(super) kind: Kind,
+    pub(super) cause: BoxError,
+    pub(super) written: usize,
+    pub(super) retry_after: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Unavailable,
+    Refused,
+    /// The first record that was not written is at fault, and always will be.
+    Unfit,
+    Lost,
+    Fatal,
+    /// From [`Link::reserve`](super::Link::reserve): the shard is stopping.
+    Interrupted,
+}
+
+impl SinkError {
+    pub(super) fn new(kind: Kind, cause: impl Into<BoxError>) -> Self {
+        Self { kind, cause: cause.into(), written: 0, retry_after: Duration::ZERO }
+    }
+
+    /// The destination's fault, which will pass. The same call is made again, for as long as it takes.
+    pub fn unavailable(cause: impl Into<BoxError>) -> Self {
+        Self::new(Kind::Unavailable, cause)
+    }
+
+    /// The fault of some of the records. After the [policy's](crate::FailurePolicy) attempts they are
+    /// narrowed down and dead-lettered, or the consumer stops.
+    pub fn refused(cause: impl Into<BoxError>) -> Self {
+        Self::new(Kind::Refused, cause)
+    }
+
+    /// Like [`refused`](Self::refused), when it is certain that the record at `index` is at fault and
+    /// that those before it are written. No further attempt is made with it.
+    pub fn refused_at(index: usize, cause: impl Into<BoxError>) -> Self {
+        Self::new(Kind::Unfit, cause).after(index)
+    }
+
+    /// All that the writer had not made safe is gone. A new one starts from the last safe position.
+    pub fn lost(cause: impl Into<BoxError>) -> Self {
+        Self::new(Kind::Lost, cause)
+    }
+
+    /// It needs a person, so the consumer stops.
+    pub fn fatal(cause: impl Into<BoxError>) -> Self {
+        Self::new(Kind::Fatal, cause)
+    }
+
+    /// Says that the first `records` of the call were written, and must not be given again.
+    pub fn after(self, records: usize) -> Self {
+        Self { written: self.written + records, ..self }
+    }
+
+    /// Waits at least this long before the next attempt.
+    pub fn retry_after(self, pause: Duration) -> Self {
+        Self { retry_after: pause, ..self }
+    }
+
+    /// Whether it is [`unavailable`](Self::unavailable).
+    pub fn is_unavailable(&self) -> bool {
+        self.kind == Kind::Unavailable
+    }
+
+    pub(super) fn blames_one_record(&self) -> bool {
+        self.kind == Kind::Unfit
+    }
+
+    /// An error of the user's code blames the records, unless [`Unavailable`] is among its causes.
+    pub(super) fn of_callback(error: BoxError) -> Self {
+        let mut causes = std::iter::successors(Some(&*error as &dyn Error), |&error| {
+            match error.downcast_ref::<io::Error>() {
+                Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+                None => error.source(),
+            }
+        });
+        match causes.find_map(|cause| Some(cause.downcast_ref::<Outage>()?.retry_after)) {
+            Some(pause) => Self::unavailable(error).retry_after(pause),
+            None => Self::refused(error),
+        }
+    }
+}
+
+impl fmt::Display for SinkError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.fmt(f)
+    }
+}
+
+impl Error for SinkError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.cause)
+    }
+}
+
+/// A handler's error that blames the destination and not the records. It is retried with backoff
+/// for as long as it takes, uses up no attempt, and sends nothing to the dead letters. It counts
+/// anywhere in the chain of an error's sources.
+#[derive(Debug)]
+pub struct Unavailable(Outage);
+
+/// The driver looks for this, the source of an [`Unavailable`], because transparent wrappers such
+/// as `anyhow`'s hide the error that they wrap and show only its sources.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+struct Outage {
+    #[source]
+    cause: BoxError,
+    retry_after: Duration,
+}
+
+impl Unavailable {
+    /// Marks `cause` as one that will pass.
+    pub fn new(cause: impl Into<BoxError>) -> Self {
+        Self(Outage { cause: cause.into(), retry_after: Duration::ZERO })
+    }
+
+    /// Waits at least this long before the next attempt.
+    #[must_use]
+    pub fn retry_after(self, pause: Duration) -> Self {
+        Self(Outage { retry_after: pause, ..self.0 })
+    }
+}
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Error for Unavailable {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&self.0)
+    }
+}

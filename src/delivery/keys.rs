@@ -1,0 +1,125 @@
+//! Key slots: several writers on one shard, each with the records of its own partition keys.
+
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use futures::future::join_all;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use super::{
+    Driver,
+    slot::{Inbox, Slot},
+};
+use crate::{
+    flow::{Batch, Flow, Lane, Next},
+    model::{Record, StopReason},
+};
+
+/// The room for parts, in units whose size follows the shard's share of the budget.
+const ROOM_UNITS: usize = 1 << 20;
+/// A part's tokens and its place in a queue.
+const PART_OVERHEAD: usize = 512;
+
+enum Message {
+    Part(Batch, OwnedSemaphorePermit),
+    Stop(StopReason),
+}
+
+/// The parts that wait for one slot.
+pub(super) struct KeyQueue {
+    receiver: mpsc::UnboundedReceiver<Message>,
+    peeked: Option<Message>,
+    /// The room of the parts that are being written.
+    in_hand: Vec<OwnedSemaphorePermit>,
+}
+
+/// Kinesis picks the shard by MD5, so all of a shard's keys share bits of that hash. This one is
+/// unrelated. Records without a key have no order to keep.
+fn slot_of(record: &Record, slots: usize) -> usize {
+    let mut hasher = DefaultHasher::new();
+    record.partition_key().unwrap_or(record.sequence_number()).hash(&mut hasher);
+    (hasher.finish() % slots as u64) as usize
+}
+
+/// Each slot gets copies, so that a slow key holds up neither the event nor the other slots.
+pub(super) async fn spread(driver: Arc<Driver>, lane: &Arc<Lane>) {
+    let (mut queues, mut tasks) = (BTreeMap::new(), Vec::new());
+    let room = Arc::new(Semaphore::new(ROOM_UNITS));
+    let reason = loop {
+        let batch = match lane.next().await {
+            Next::Batch(batch) => batch,
+            Next::Heartbeat => continue,
+            Next::Stop(reason) => break reason,
+        };
+        let mut by_slot = BTreeMap::<usize, Vec<usize>>::new();
+        for (index, record) in batch.records().iter().enumerate() {
+            by_slot.entry(slot_of(record, driver.options.key_slots)).or_default().push(index);
+        }
+        for (slot, indices) in by_slot {
+            let bytes =
+                PART_OVERHEAD + indices.iter().map(|index| batch.records[*index].footprint()).sum::<usize>();
+            let half_share = (driver.flow.budget.usage().share() / 2).max(1);
+            let units = (bytes * ROOM_UNITS).div_ceil(half_share).min(ROOM_UNITS);
+            // Nobody closes the semaphore.
+            let Ok(permit) = room.clone().acquire_many_owned(units as u32).await else { return };
+            let queue = queues.entry(slot).or_insert_with(|| {
+                let (sender, receiver) = mpsc::unbounded_channel();
+                let inbox = Inbox::Keys(KeyQueue { receiver, peeked: None, in_hand: Vec::new() });
+                tasks.push(
+                    driver.tasks.spawn("delivery", Slot::new(driver.clone(), lane.clone(), inbox).run()),
+                );
+                sender
+            });
+            // A slot that has given up drops its parts, which leaves the batch unacknowledged.
+            drop(queue.send(Message::Part(batch.part(&indices, &lane.account), permit)));
+        }
+        batch.ack();
+    };
+    queues.values().for_each(|queue| drop(queue.send(Message::Stop(reason))));
+    join_all(tasks).await;
+    if reason != StopReason::ShardEnd {
+        lane.forget_end();
+    }
+}
+
+impl KeyQueue {
+    /// Parts that piled up during the last write go together. It is safe to cancel.
+    pub(super) async fn next(&mut self, flow: &Flow) -> Next {
+        self.in_hand.clear();
+        let message = match self.peeked.take() {
+            Some(message) => Some(message),
+            None => self.receiver.recv().await,
+        };
+        let first = match message {
+            Some(Message::Part(batch, room)) => {
+                self.in_hand.push(room);
+                batch
+            }
+            Some(Message::Stop(reason)) => return Next::Stop(reason),
+            None => return Next::Stop(StopReason::Shutdown),
+        };
+        let limits = flow.limits();
+        let (mut records, mut bytes, mut rest) = (first.records.len(), first.records.footprint(), Vec::new());
+        while let Ok(message) = self.receiver.try_recv() {
+            if let Message::Part(batch, _) = &message {
+                (records, bytes) = (records + batch.records.len(), bytes + batch.records.footprint());
+            }
+            match message {
+                Message::Part(batch, room)
+                    if records <= limits.batch_records && bytes <= limits.batch_bytes =>
+                {
+                    self.in_hand.push(room);
+                    rest.push(batch);
+                }
+                other => {
+                    self.peeked = Some(other);
+                    break;
+                }
+            }
+        }
+        Next::Batch(if rest.is_empty() { first } else { first.join(rest) })
+    }
+}

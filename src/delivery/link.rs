@@ -1,0 +1,161 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
+
+use super::{Driver, SinkError, error::Kind};
+use crate::{
+    flow::{Amounts, Lane, Reservation, ShardContext},
+    model::{Checkpoint, Position},
+};
+
+/// A writer's line back to the driver. It is cheap to clone, and works from any task.
+#[derive(Clone)]
+pub struct Link(Arc<Shared>);
+
+struct Shared {
+    lane: Arc<Lane>,
+    driver: Arc<Driver>,
+    start: Checkpoint,
+    skip_to: Mutex<Option<Position>>,
+    flush_at: Mutex<Option<Instant>>,
+    flush_moved: Notify,
+}
+
+fn stopping() -> SinkError {
+    SinkError::new(Kind::Interrupted, "the shard is stopping")
+}
+
+impl Link {
+    pub(super) fn new(lane: Arc<Lane>, driver: Arc<Driver>) -> Self {
+        Self(Arc::new(Shared {
+            start: lane.acknowledged(),
+            lane,
+            driver,
+            skip_to: Mutex::default(),
+            flush_at: Mutex::default(),
+            flush_moved: Notify::new(),
+        }))
+    }
+
+    /// The shard that is being written.
+    pub fn shard(&self) -> &ShardContext {
+        self.0.lane.shard()
+    }
+
+    /// What was safe when the writer was opened. Its first record follows this.
+    pub fn start(&self) -> &Checkpoint {
+        &self.0.start
+    }
+
+    /// How far the latest event was behind the shard's tip.
+    pub fn lag(&self) -> Duration {
+        self.0.lane.meter(|meter| meter.behind)
+    }
+
+    /// Waits for memory from the consumer's budget. Call it before making anything large, and do not
+    /// wait here while holding an earlier reservation. A request that can never fit is granted once
+    /// it can go alone.
+    ///
+    /// # Errors
+    ///
+    /// If the lease is lost or the consumer is stopping by the end of the wait, so that no write may
+    /// begin. Return the error as it is.
+    pub async fn reserve(&self, bytes: usize) -> Result<Reservation, SinkError> {
+        let lane = &self.0.lane;
+        tokio::select! {
+            biased;
+            reservation = lane.account.take(Amounts::work(bytes)) => self.may_begin().await.map(|()| reservation),
+            () = lane.closed() => Err(stopping()),
+        }
+    }
+
+    /// The check that the driver makes before each write, for a write that takes several requests.
+    /// It waits out a lapse of the lease.
+    ///
+    /// # Errors
+    ///
+    /// As [`reserve`](Self::reserve).
+    pub async fn may_begin(&self) -> Result<(), SinkError> {
+        self.0.driver.may_begin(&self.0.lane).await.then_some(()).ok_or_else(stopping)
+    }
+
+    /// Like [`reserve`](Self::reserve), but only if the memory is there and a write may begin now.
+    pub fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
+        let Shared { lane, driver, .. } = &*self.0;
+        driver.may_begin_now(lane).then(|| lane.account.try_take(Amounts::work(bytes)))?
+    }
+
+    /// Says that all up to and including `position` is durable. It may lie inside a batch. This has
+    /// no effect for a sink whose records are [safe on write](super::Safe::OnWrite).
+    pub fn safe(&self, position: Position) {
+        if self.0.driver.buffers() {
+            self.0.lane.acknowledge_through(position);
+        }
+    }
+
+    /// Like [`safe`](Self::safe), and returns once the lease store has the position.
+    ///
+    /// # Errors
+    ///
+    /// If the lease is lost first.
+    pub async fn checkpoint(&self, position: Position) -> Result<(), SinkError> {
+        self.safe(position);
+        match self.0.lane.store_now().await {
+            true => Ok(()),
+            false => Err(SinkError::new(Kind::Interrupted, "the lease is lost")),
+        }
+    }
+
+    /// Says that the destination already has all up to and including `position`, so that the writer
+    /// does not get those records.
+    pub fn skip_to(&self, position: Position) {
+        *self.0.skip_to.lock() = Some(position);
+    }
+
+    /// Asks for a [flush](super::Writer::flush) at this time, in place of any time given before.
+    /// A flush for another reason cancels it.
+    pub fn flush_at(&self, time: impl Into<Instant>) {
+        let time = Some(time.into());
+        if std::mem::replace(&mut *self.0.flush_at.lock(), time) != time {
+            self.0.flush_moved.notify_waiters();
+        }
+    }
+
+    #[cfg(any(feature = "file", feature = "stdout"))]
+    pub(crate) fn lane(&self) -> &Arc<Lane> {
+        &self.0.lane
+    }
+
+    pub(super) fn skipped_to(&self) -> Option<Position> {
+        self.0.skip_to.lock().clone()
+    }
+
+    pub(super) fn cancel_flush(&self) {
+        *self.0.flush_at.lock() = None;
+    }
+
+    pub(super) async fn flush_due(&self) {
+        loop {
+            let moved = self.0.flush_moved.notified();
+            let due = *self.0.flush_at.lock();
+            match due {
+                Some(due) if due <= Instant::now() => return,
+                Some(due) => tokio::select! {
+                    () = sleep_until(due) => {}
+                    () = moved => {}
+                },
+                None => moved.await,
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Link").field(self.shard()).finish()
+    }
+}

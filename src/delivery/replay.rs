@@ -1,0 +1,152 @@
+//! The driver without Kinesis.
+
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{DeliveryOptions, Driver, FailurePolicy, Sink};
+use crate::{
+    error::{BoxError, Error, ErrorKind, describe},
+    flow::{DEFAULT_MAX_MEMORY, Flow, Lane, Limits, ReadPass, ShardContext},
+    model::{Checkpoint, Progress, Record, ShardKey},
+    runtime::Tasks,
+};
+
+const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// Sends saved records through a sink, with the retries, dead letters and key slots of a consumer.
+///
+/// Records go in the order that they are given, at least once. Nothing is checkpointed, so a replay
+/// that is stopped begins again from its first record.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Replay {
+    limits: Limits,
+    max_memory: usize,
+    options: DeliveryOptions,
+}
+
+impl Default for Replay {
+    fn default() -> Self {
+        let options = DeliveryOptions { can_read_again: false, ..DeliveryOptions::default() };
+        Self { limits: Limits::default(), max_memory: DEFAULT_MAX_MEMORY, options }
+    }
+}
+
+impl Replay {
+    /// As [`ConsumerBuilder::max_memory`](crate::ConsumerBuilder::max_memory).
+    pub fn max_memory(self, bytes: usize) -> Self {
+        Self { max_memory: bytes, ..self }
+    }
+
+    /// As [`ConsumerBuilder::max_batch_records`](crate::ConsumerBuilder::max_batch_records).
+    pub fn max_batch_records(mut self, records: usize) -> Self {
+        self.limits.batch_records = records.max(1);
+        self
+    }
+
+    /// As [`ConsumerBuilder::key_concurrency`](crate::ConsumerBuilder::key_concurrency).
+    pub fn key_concurrency(mut self, slots: usize) -> Self {
+        self.options.key_slots = slots;
+        self
+    }
+
+    /// As [`ConsumerBuilder::on_failure`](crate::ConsumerBuilder::on_failure).
+    pub fn on_failure(mut self, policy: FailurePolicy) -> Self {
+        self.options.policy = policy;
+        self
+    }
+
+    /// Writes every run of `records` and flushes, or ends early once `stop` is cancelled.
+    ///
+    /// # Errors
+    ///
+    /// If the sink fails for good, or `records` yields an error. All before that error is written.
+    pub async fn deliver(
+        self,
+        sink: impl Sink,
+        records: impl Stream<Item = Result<(ShardKey, Vec<Record>), BoxError>>,
+        stop: CancellationToken,
+    ) -> Result<(), Error> {
+        let feed = async |feeder: &mut Feeder| {
+            let (mut records, mut previous) = (pin!(records), None::<Arc<Lane>>);
+            while let Some(run) = records.next().await {
+                let unreadable = |error: BoxError| {
+                    Error::new(ErrorKind::Config, describe(&*error)).caused_by(Some(error.into()))
+                };
+                let (key, run) = run.map_err(unreadable)?;
+                // A parent's records must not be overtaken by its child's.
+                if let Some(other) = previous.filter(|lane| *lane.key() != key) {
+                    other.idle().await;
+                }
+                previous = Some(feeder.push(key, run).await);
+            }
+            Ok(())
+        };
+        self.run(sink, stop, feed).await
+    }
+
+    pub(crate) async fn run(
+        self,
+        sink: impl Sink,
+        stop: CancellationToken,
+        feed: impl AsyncFnOnce(&mut Feeder) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut feeder = Feeder {
+            flow: Flow::new(self.limits, self.max_memory, None),
+            tasks: Tasks::default(),
+            lanes: HashMap::new(),
+        };
+        let (flow, tasks) = (feeder.flow.clone(), feeder.tasks.clone());
+        let driver = Driver::new(sink, self.options, flow.clone(), tasks.clone(), stop.clone())?;
+        let feed_all = async {
+            let outcome = feed(&mut feeder).await;
+            for lane in flow.lanes() {
+                lane.idle().await;
+            }
+            flow.exhausted.cancel();
+            outcome
+        };
+        let feed_until_stop = async {
+            tokio::select! {
+                outcome = feed_all => return outcome,
+                () = stop.cancelled() => flow.stop(),
+                () = tasks.stop.token.cancelled() => flow.stop(),
+            }
+            Ok(())
+        };
+        let (fed, ()) = tokio::join!(feed_until_stop, driver.run());
+        tasks.stop.error().map_or(fed, Err)
+    }
+}
+
+/// Stands in for the shard tasks and the lease keepers.
+pub(crate) struct Feeder {
+    pub(crate) flow: Arc<Flow>,
+    tasks: Tasks,
+    lanes: HashMap<ShardKey, (Arc<Lane>, Option<ReadPass>)>,
+}
+
+impl Feeder {
+    pub(crate) async fn push(&mut self, key: ShardKey, records: Vec<Record>) -> Arc<Lane> {
+        let (lane, pass) = self.lanes.entry(key.clone()).or_insert_with(|| {
+            let start = Progress { checkpoint: Checkpoint::TrimHorizon, time: None };
+            let lane = self.flow.open_lane(ShardContext::new(key, 0), start, Instant::now() + FOR_EVER);
+            (lane.clone(), lane.begin_reading())
+        });
+        if let Some(pass) = pass.as_ref().filter(|_| !records.is_empty()) {
+            let bytes = records.iter().map(Record::footprint).sum();
+            lane.push(pass, records.into(), lane.charge(bytes).await, bytes);
+        }
+        lane.clone()
+    }
+}
+
+impl Drop for Feeder {
+    fn drop(&mut self) {
+        self.tasks.abort();
+        self.flow.dismantle();
+    }
+}

@@ -1,0 +1,283 @@
+//! Making one call of a writer, as often as its errors and the policy say.
+
+use std::{future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use tokio::time::{Instant, sleep};
+
+use super::{DeadLetter, Driver, Independence, Link, SinkError, contract::AnyWriter, error::Kind};
+use crate::{
+    error::{Error, ErrorKind, describe, describe_panic},
+    flow::{Lane, Records, Turn},
+    model::StopReason,
+    runtime::Backoff,
+};
+
+/// A call is stuck after this long, or twice the time that its slowest recent success took.
+const STUCK_AFTER: Duration = Duration::from_secs(1);
+const RECENT: Duration = Duration::from_secs(60);
+
+pub(super) enum Call {
+    Open,
+    Write(Records),
+    DeadLetter(DeadLetter),
+    Flush,
+    Close(StopReason),
+}
+
+/// Why a call was given up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Halt {
+    /// The lane is closed.
+    Stopping,
+    /// The consumer has been stopped with the error.
+    Failed,
+    /// The writer is gone, and the lane has gone back to its last safe position.
+    Rewound,
+}
+
+pub(super) enum Failure {
+    /// The attempts are used up.
+    Refused(SinkError),
+    Halt(Halt),
+}
+
+impl Call {
+    pub(super) fn records_left(&self) -> usize {
+        if let Self::Write(records) = self { records.len() } else { 0 }
+    }
+
+    /// A last flush is worth the shutdown's time. A batch can simply be left to the next start.
+    fn outlasts_a_stop(&self) -> bool {
+        matches!(self, Self::Flush | Self::Close(_))
+    }
+}
+
+pub(super) struct Caller {
+    driver: Arc<Driver>,
+    lane: Arc<Lane>,
+    pub(super) link: Link,
+    writer: Option<Box<dyn AnyWriter>>,
+    /// It outlives a writer, so that one that keeps getting lost is not replaced at full speed.
+    backoff: Option<Box<Backoff>>,
+    is_failing: bool,
+    slowest_success: (Duration, Instant),
+}
+
+impl Caller {
+    pub(super) fn new(driver: Arc<Driver>, lane: Arc<Lane>) -> Self {
+        let link = Link::new(lane.clone(), driver.clone());
+        Self {
+            driver,
+            lane,
+            link,
+            writer: None,
+            backoff: None,
+            is_failing: false,
+            slowest_success: (Duration::ZERO, Instant::now()),
+        }
+    }
+
+    /// Makes a call that cannot be narrowed.
+    pub(super) async fn call(&mut self, mut call: Call) -> Result<(), Halt> {
+        self.retry(&mut call, self.driver.options.policy.attempts).await.map_err(|failure| match failure {
+            Failure::Refused(error) => self.give_up(&call, error),
+            Failure::Halt(halt) => halt,
+        })
+    }
+
+    /// On return, a write holds the records that are not written.
+    pub(super) async fn retry(&mut self, call: &mut Call, attempts: u32) -> Result<(), Failure> {
+        let patience = STUCK_AFTER.max(self.slowest_success.0 * 2);
+        let (driver, lane) = (self.driver.clone(), self.lane.clone());
+        tokio::select! {
+            biased;
+            outcome = self.keep_trying(call, attempts) => outcome,
+            never = free_memory_if_stuck(&driver, &lane, patience) => never,
+        }
+    }
+
+    async fn keep_trying(&mut self, call: &mut Call, attempts: u32) -> Result<(), Failure> {
+        let (mut refusals, mut is_retry) = (0, false);
+        loop {
+            let turn = self.admit(call, is_retry).await.map_err(Failure::Halt)?;
+            let is_reopening = self.writer.is_none() && !matches!(call, Call::Open);
+            let began = Instant::now();
+            let outcome = AssertUnwindSafe(self.attempt(call)).catch_unwind().await;
+            drop(turn);
+            let error = match outcome.unwrap_or_else(|panic| Err(SinkError::refused(describe_panic(&*panic))))
+            {
+                Ok(()) if is_reopening => continue,
+                Ok(()) => {
+                    self.note_success(call, began);
+                    return Ok(());
+                }
+                Err(error) => error,
+            };
+            if let Call::Write(records) = call {
+                *records = records.slice(error.written.min(records.len().saturating_sub(1))..records.len());
+            }
+            refusals = if error.written > 0 { 0 } else { refusals } + u32::from(error.kind == Kind::Refused);
+            if error.kind == Kind::Interrupted {
+                return Err(Failure::Halt(Halt::Stopping));
+            }
+            let text = self.note_failure(&error);
+            match error.kind {
+                Kind::Refused if refusals < attempts => {}
+                Kind::Refused | Kind::Unfit if !is_reopening => return Err(Failure::Refused(error)),
+                Kind::Refused | Kind::Unfit | Kind::Fatal => {
+                    return Err(Failure::Halt(self.give_up(call, error)));
+                }
+                Kind::Lost if self.driver.buffers() => {
+                    return Err(Failure::Halt(self.start_over(call, error).await));
+                }
+                Kind::Lost => self.writer = None,
+                Kind::Unavailable | Kind::Interrupted => {}
+            }
+            self.driver.warnings.retrying(self.lane.key(), &text);
+            self.pause(error.retry_after, call.outlasts_a_stop()).await;
+            is_retry = true;
+        }
+    }
+
+    /// Waits for all that a call needs, and only then checks the lease and the stop signal.
+    async fn admit(&mut self, call: &Call, is_retry: bool) -> Result<Option<Turn>, Halt> {
+        let Self { driver, lane, .. } = self;
+        loop {
+            let may_begin = match call {
+                Call::Close(_) if !is_retry => true,
+                Call::Flush | Call::Close(_) => lane.is_still_ours().await,
+                Call::Open | Call::Write(_) | Call::DeadLetter(_) => driver.may_begin(lane).await,
+            };
+            let (Call::Write(records), Some(turns), true) = (call, &driver.turns, may_begin) else {
+                return may_begin.then_some(None).ok_or(Halt::Stopping);
+            };
+            tokio::select! {
+                biased;
+                turn = turns.enter(lane.key().stream(), records.footprint()) => if driver.may_begin_now(lane) {
+                    return Ok(Some(turn));
+                },
+                () = lane.closed() => {}
+            }
+        }
+    }
+
+    /// If there is no writer, it only opens one.
+    fn attempt<'a>(&'a mut self, call: &'a Call) -> impl Future<Output = Result<(), SinkError>> + Send + 'a {
+        let Self { driver, lane, link, writer, .. } = self;
+        async move {
+            let Some(writer) = writer else {
+                *link = Link::new(lane.clone(), driver.clone());
+                *writer = Some(driver.sink.open_any(link.clone()).await?);
+                return Ok(());
+            };
+            match (call, &driver.options.policy.dead_letter) {
+                (Call::Open, _) => Ok(()),
+                (Call::Write(records), _) => writer.write_any(records.clone()).await,
+                (Call::Flush, _) => writer.flush_any().await,
+                (Call::Close(reason), _) => writer.close_any(*reason).await,
+                (Call::DeadLetter(letter), Some(callback)) => {
+                    callback(letter.clone()).await.map_err(SinkError::of_callback)
+                }
+                (Call::DeadLetter(_), None) => Err(SinkError::fatal("no dead-letter callback is set")),
+            }
+        }
+    }
+
+    fn note_success(&mut self, call: &Call, began: Instant) {
+        let (now, (slowest, at)) = (Instant::now(), self.slowest_success);
+        if now - began > slowest || now - at > RECENT {
+            self.slowest_success = (now - began, now);
+        }
+        if !matches!(call, Call::Open) {
+            self.backoff = None;
+        }
+        if std::mem::take(&mut self.is_failing) {
+            self.lane.meter(|meter| meter.handler_error = None);
+        }
+    }
+
+    fn note_failure(&mut self, error: &SinkError) -> String {
+        let text = describe(&*error.cause);
+        self.is_failing = true;
+        self.lane.meter(|meter| {
+            meter.counters.handler_failures += 1;
+            meter.handler_error = Some(text.clone());
+        });
+        text
+    }
+
+    async fn pause(&mut self, at_least: Duration, outlasts_a_stop: bool) {
+        let (first, longest) = self.driver.options.policy.backoff;
+        let backoff = self.backoff.get_or_insert_with(|| Box::new(Backoff::new(first, longest)));
+        tokio::select! {
+            _ = async { tokio::join!(backoff.wait(), sleep(at_least)) } => {}
+            () = self.lane.closed(), if !outlasts_a_stop => {}
+        }
+    }
+
+    async fn start_over(&mut self, call: &Call, error: SinkError) -> Halt {
+        self.writer = None;
+        let Self { driver, lane, .. } = self;
+        // A run that has reached its limit reads no more, and must not end as if all were written.
+        let is_too_late =
+            !driver.options.can_read_again || (driver.flow.exhausted.is_cancelled() && !driver.is_stopping());
+        if lane.rewind() && is_too_late {
+            return self.give_up(call, error);
+        }
+        self.driver.warnings.retrying(self.lane.key(), &describe(&*error.cause));
+        self.pause(error.retry_after, false).await;
+        Halt::Rewound
+    }
+
+    pub(super) fn give_up(&self, call: &Call, error: SinkError) -> Halt {
+        let (kind, who) = match self.driver.properties.is_handler {
+            true => (ErrorKind::Handler, "the handler"),
+            false => (ErrorKind::Sink, "the sink"),
+        };
+        let what = match call {
+            _ if self.writer.is_none() && error.kind != Kind::Lost => format!("{who} failed to start"),
+            Call::Write(records) => match (records.first(), error.kind) {
+                (Some(first), Kind::Unfit) => format!("{who} refused the record {}", first.sequence_number()),
+                (Some(first), _) => {
+                    format!("{who} failed on the batch that begins at {}", first.sequence_number())
+                }
+                (None, _) => format!("{who} failed"),
+            },
+            Call::DeadLetter(letter) => {
+                format!("the record {} could not be dead-lettered", letter.record.sequence_number())
+            }
+            Call::Open => format!("{who} failed to start"),
+            Call::Flush => format!("{who} failed to flush"),
+            Call::Close(_) => format!("{who} failed to stop"),
+        };
+        let remedy = match (call, error.kind) {
+            (Call::Write(_), Kind::Refused | Kind::Unfit) => {
+                ": fix the cause and start again, or set such records aside with --dead-letter (FailurePolicy::dead_letter)"
+            }
+            _ => "",
+        };
+        let cause = describe(&*error.cause);
+        let message =
+            format!("{what}: {}. The checkpoint has not passed it{remedy}", cause.trim_end_matches('.'));
+        let error = Error::new(kind, message).in_shard(self.lane.key()).caused_by(Some(error.cause.into()));
+        self.driver.tasks.stop.fail(error);
+        self.lane.close(StopReason::Shutdown);
+        self.lane.forget_end();
+        Halt::Failed
+    }
+}
+
+/// Runs beside a call, and is dropped with it. The call itself is never cancelled.
+async fn free_memory_if_stuck<T>(driver: &Driver, lane: &Arc<Lane>, patience: Duration) -> T {
+    if driver.isolates() {
+        sleep(patience).await;
+        let _stuck = lane.account.mark_stuck();
+        let (any_shard, ours) = (driver.properties.independence == Independence::Shards, lane.key().stream());
+        driver.flow.budget.wanted(|stream| any_shard || stream != ours).await;
+        tracing::debug!(shard = %lane.key(), "a write is stuck, so the shard gives its memory back");
+        let _given_back = lane.give_memory_back();
+        pending::<()>().await;
+    }
+    pending().await
+}

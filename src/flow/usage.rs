@@ -1,0 +1,154 @@
+//! The budget's arithmetic: what fits, and each shard's share.
+
+use std::ops::{Add, Sub};
+
+/// HTTP/1.1 needs this much for a reply's head.
+const MIN_WINDOW: usize = 8 << 10;
+/// Enough for a shard's 2 MiB/s, as base64, at a round trip of 180 ms.
+const MAX_WINDOW: usize = 1 << 20;
+/// Windows get half of the budget.
+pub(crate) const LEAST_BUDGET_PER_SHARD: usize = 2 * MIN_WINDOW;
+
+/// Bytes, by what they are for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Amounts {
+    pub(crate) windows: usize,
+    /// Records, whether in an event or in a copy.
+    pub(crate) events: usize,
+    pub(crate) work: usize,
+    /// Not in use, but kept from other events so that there is room for work.
+    pub(crate) headroom: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Events,
+    Work,
+}
+
+impl Amounts {
+    pub(crate) fn event(bytes: usize) -> Self {
+        Self { events: bytes, ..Self::default() }
+    }
+
+    /// The cap keeps sums of absurd requests from overflowing.
+    pub(crate) fn work(bytes: usize) -> Self {
+        Self { work: bytes.clamp(1, usize::MAX >> 2), ..Self::default() }
+    }
+
+    pub(crate) fn used(&self) -> usize {
+        self.events + self.work
+    }
+
+    pub(super) fn purpose(&self) -> Purpose {
+        if self.work > 0 { Purpose::Work } else { Purpose::Events }
+    }
+
+    fn of(&self, purpose: Purpose) -> usize {
+        match purpose {
+            Purpose::Events => self.events,
+            Purpose::Work => self.work,
+        }
+    }
+
+    fn combine(self, other: Self, by: fn(usize, usize) -> usize) -> Self {
+        Self {
+            windows: by(self.windows, other.windows),
+            events: by(self.events, other.events),
+            work: by(self.work, other.work),
+            headroom: by(self.headroom, other.headroom),
+        }
+    }
+}
+
+impl Add for Amounts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.combine(other, usize::add)
+    }
+}
+
+impl Sub for Amounts {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.combine(other, usize::sub)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Usage {
+    pub(crate) limit: usize,
+    /// How many shards share the budget.
+    pub(super) shards: usize,
+    pub(crate) total: Amounts,
+    /// The part of the total that stuck shards hold.
+    pub(super) stuck: Amounts,
+}
+
+impl Usage {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { limit, shards: 1, total: Amounts::default(), stuck: Amounts::default() }
+    }
+
+    fn room(&self) -> usize {
+        self.limit.saturating_sub(self.total.windows)
+    }
+
+    fn moving(&self) -> Amounts {
+        self.total - self.stuck
+    }
+
+    pub(crate) fn free(&self) -> usize {
+        self.room().saturating_sub(self.total.used())
+    }
+
+    /// What a stuck shard may keep. If every shard is stuck, half of the budget is still free.
+    pub(crate) fn share(&self) -> usize {
+        self.limit / 2 / self.shards
+    }
+
+    /// A power of two changes seldom, which lets connections be reused.
+    pub(super) fn window(&self) -> usize {
+        1 << self.share().clamp(MIN_WINDOW, MAX_WINDOW).ilog2()
+    }
+
+    /// Whether a shard that already holds events may hold `bytes` in all. Prefetching yields when
+    /// memory is scarce, so that shards with a stuck handler leave room for the others.
+    pub(super) fn allows_prefetch(&self, bytes: usize) -> bool {
+        bytes <= self.room() / self.shards || self.total.used() + bytes <= self.room() / 2
+    }
+
+    /// Small requests cannot add up to enough to starve the large ones.
+    pub(super) fn is_small(&self, wanted: &Amounts) -> bool {
+        match wanted.purpose() {
+            Purpose::Events => wanted.events <= self.room() / 8 / self.shards,
+            Purpose::Work => wanted.work <= self.share(),
+        }
+    }
+
+    /// Whether work takes more than half of what is to be had.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.moving().work > self.room().saturating_sub(self.stuck.used()) / 2
+    }
+
+    pub(super) fn admits(&self, wanted: &Amounts, work_in_line: usize) -> bool {
+        let (purpose, moving) = (wanted.purpose(), self.moving());
+        let for_work = match purpose {
+            Purpose::Events => {
+                (moving.headroom + wanted.headroom).saturating_sub(moving.work).max(work_in_line)
+            }
+            Purpose::Work => 0,
+        };
+        // Stuck shards do not count as company, unless the limit is passed already.
+        let is_alone =
+            self.total.of(purpose) == 0 || (moving.of(purpose) == 0 && self.total.used() <= self.room());
+        wanted.used() + for_work <= self.free() || is_alone
+    }
+
+    /// Whether the request can only go alone, and will be able to once the others are done.
+    pub(super) fn awaits_solitude(&self, wanted: &Amounts) -> bool {
+        wanted.used() + wanted.headroom + self.stuck.used() > self.room() && self.stuck.used() <= self.room()
+    }
+}

@@ -1,0 +1,53 @@
+//! Reading a JSON line back into its record.
+
+use std::time::SystemTime;
+
+use serde::Deserialize;
+
+use super::FormatError;
+use crate::model::{Position, Record, ShardId, ShardKey, StreamName};
+
+#[derive(Deserialize)]
+struct Line {
+    stream: StreamName,
+    shard_id: ShardId,
+    sequence_number: String,
+    #[serde(default)]
+    sub_sequence_number: u32,
+    partition_key: Option<String>,
+    arrived_at: Option<jiff::Timestamp>,
+    data: Option<String>,
+    data_base64: Option<String>,
+}
+
+/// The record that a line of [`Encoding::Json`](super::Encoding::Json), or a dead letter, stands for.
+///
+/// # Errors
+///
+/// If it is no such line.
+pub fn parse_line(line: &[u8]) -> Result<(ShardKey, Record), FormatError> {
+    let invalid = |why: &str| FormatError(format!("it is not a record's JSON line: {why}"));
+    // Serde's own message can quote the data, except where it names a missing member.
+    let line: Line =
+        serde_json::from_slice(line).map_err(|error| match error.to_string().split_once(" at line") {
+            Some((what, _)) if what.starts_with("missing field") => invalid(what),
+            _ if error.is_eof() => invalid("it is cut short"),
+            _ => invalid(&format!("it is malformed at column {}", error.column())),
+        })?;
+    let data = match (line.data, line.data_base64) {
+        (Some(text), _) => text.into_bytes(),
+        (None, Some(encoded)) => {
+            base64_simd::STANDARD.decode_to_vec(encoded).map_err(|_| invalid("data_base64 is not base64"))?
+        }
+        (None, None) => return Err(invalid("it has neither data nor data_base64")),
+    };
+    let number = line.sequence_number.parse().map_err(|_| invalid("its sequence_number is not one"))?;
+    let mut record = Record::new(Position::new(number, line.sub_sequence_number.into()), data);
+    if let Some(key) = line.partition_key {
+        record = record.with_partition_key(&key);
+    }
+    if let Some(time) = line.arrived_at.and_then(|time| SystemTime::try_from(time).ok()) {
+        record = record.with_arrival(time);
+    }
+    Ok((ShardKey::new(line.stream, line.shard_id), record))
+}
