@@ -125,7 +125,7 @@ impl Link {
         }
     }
 
-    #[cfg(any(feature = "file", feature = "stdout"))]
+    #[cfg(any(test, feature = "file", feature = "stdout"))]
     pub(crate) fn lane(&self) -> &Arc<Lane> {
         &self.0.lane
     }

@@ -128,6 +128,7 @@ pub enum Fault {
 pub struct Injection {
     fault: Fault,
     point: Point,
+    stream: Option<String>,
     shard: Option<ShardId>,
     skip: usize,
     times: usize,
@@ -147,7 +148,12 @@ impl Injection {
 
     /// Strikes an event of a subscription, or a page of GetRecords, even an empty one.
     pub fn on_event(fault: Fault) -> Self {
-        Self { fault, point: Point::Event, shard: None, skip: 0, times: 1 }
+        Self { fault, point: Point::Event, stream: None, shard: None, skip: 0, times: 1 }
+    }
+
+    /// Strikes only where this stream is concerned.
+    pub fn stream(self, name: &str) -> Self {
+        Self { stream: Some(name.into()), ..self }
     }
 
     /// Strikes only where this shard is concerned.
@@ -169,10 +175,14 @@ impl Injection {
 pub(super) fn next_fault(
     injections: &mut Vec<Injection>,
     point: Point,
+    stream: Option<&str>,
     shard: Option<&ShardId>,
 ) -> Option<Fault> {
-    let applies =
-        |it: &Injection| it.point == point && it.shard.as_ref().is_none_or(|only| Some(only) == shard);
+    let applies = |it: &Injection| {
+        it.point == point
+            && it.stream.as_deref().is_none_or(|only| Some(only) == stream)
+            && it.shard.as_ref().is_none_or(|only| Some(only) == shard)
+    };
     let index = injections.iter().position(applies)?;
     let injection = &mut injections[index];
     if injection.skip > 0 {

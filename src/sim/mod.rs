@@ -222,6 +222,11 @@ impl Simulator {
         self.service.set_outage(is_down);
     }
 
+    /// Tells every open connection to take no new calls, by HTTP/2's GOAWAY. Those under way go on.
+    pub fn go_away(&self) {
+        self.service.go_away.notify_waiters();
+    }
+
     /// How often an operation has been called, whether or not it succeeded.
     pub fn calls(&self, operation: Operation) -> usize {
         self.service.state.lock().calls.get(&operation).copied().unwrap_or(0)

@@ -86,11 +86,17 @@ async fn serve_connection(
 ) -> Result<(), BoxError> {
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http2().max_concurrent_streams(service.rules.streams_per_connection);
+    let shared = service.clone();
     let answer = service_fn(move |request| {
         let (service, connection) = (service.clone(), connection.clone());
         async move { Ok::<_, Infallible>(answer(&service, request, connection).await) }
     });
-    builder.serve_connection(TokioIo::new(io), answer).await
+    let mut serving = std::pin::pin!(builder.serve_connection(TokioIo::new(io), answer));
+    tokio::select! {
+        outcome = &mut serving => return outcome,
+        () = shared.go_away.notified() => serving.as_mut().graceful_shutdown(),
+    }
+    serving.await
 }
 
 async fn answer(service: &Arc<Service>, request: Request<Incoming>, connection: CancellationToken) -> Reply {
@@ -132,9 +138,9 @@ async fn dispatch(
     *service.state.lock().calls.entry(operation).or_default() += 1;
     access::check(service, &headers, operation, &input)?;
     let shard = input.shard_id.clone().or_else(|| Some(ShardIterator::of(&input).ok()?.shard));
-    let mut fault = service.fault(Point::Call(operation), shard.as_ref());
+    let mut fault = service.fault(Point::Call(operation), input.stream().ok(), shard.as_ref());
     if operation == Operation::GetRecords {
-        fault = fault.or_else(|| service.fault(Point::Event, shard.as_ref()));
+        fault = fault.or_else(|| service.fault(Point::Event, input.stream().ok(), shard.as_ref()));
     }
     match &fault {
         Some(Fault::Exception(exception)) => return Ok(refuse(&exception.because("Injected"))),

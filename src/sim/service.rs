@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
@@ -30,6 +30,7 @@ pub(super) struct Service {
     pub(super) event_cache: Mutex<HashMap<(String, ShardId, Offset), CachedEvent>>,
     pub(super) connections: TaskTracker,
     pub(super) stop: CancellationToken,
+    pub(super) go_away: Notify,
     /// Cancelled for the length of an outage.
     uptime: Mutex<CancellationToken>,
 }
@@ -73,6 +74,7 @@ impl Service {
             state: Mutex::default(),
             event_cache: Mutex::default(),
             connections: TaskTracker::new(),
+            go_away: Notify::new(),
             uptime: Mutex::new(stop.child_token()),
             stop,
         })
@@ -91,8 +93,8 @@ impl Service {
         }
     }
 
-    pub(super) fn fault(&self, point: Point, shard: Option<&ShardId>) -> Option<Fault> {
-        next_fault(&mut self.state.lock().injections, point, shard)
+    pub(super) fn fault(&self, point: Point, stream: Option<&str>, shard: Option<&ShardId>) -> Option<Fault> {
+        next_fault(&mut self.state.lock().injections, point, stream, shard)
     }
 
     pub(super) fn with_stream<T>(

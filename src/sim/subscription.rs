@@ -92,7 +92,7 @@ impl Subscription {
             let since = self.rate_allows.max(Instant::now() - Duration::from_millis(100));
             self.rate_allows = since + Duration::from_secs_f64(event.bytes as f64 / rate.max(1) as f64);
         }
-        match self.service.fault(Point::Event, Some(&self.shard)) {
+        match self.service.fault(Point::Event, Some(&self.stream), Some(&self.shard)) {
             None | Some(Fault::PartialPut | Fault::NoIterator) => {
                 Ok(Some(event.frame).filter(|frame| !frame.is_empty()))
             }

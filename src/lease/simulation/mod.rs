@@ -118,3 +118,23 @@ async fn lost_replies_cost_no_lease() {
     sleep(120 * SECOND).await;
     assert_eq!((world.totals().0, world.repeats()), (takes, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_handoff_is_called_off_while_a_batch_stays_unacknowledged_and_nothing_is_repeated() {
+    let world = World::new(7, 2);
+    let mut nodes = fleet(&world, 1);
+    settle(&world, &nodes, 5).await;
+    let kept = nodes[0].keep_batches();
+    sleep(2 * SECOND).await;
+    nodes.push(Node::start(&world));
+    let (takes, mut requests_withdrawn) = (world.totals().0, 0);
+    for _ in 0..400 {
+        let was_asked = world.owners_of_open_shards().contains(&None);
+        sleep(SECOND / 10).await;
+        requests_withdrawn += usize::from(was_asked && !world.owners_of_open_shards().contains(&None));
+    }
+    assert_eq!((requests_withdrawn, world.totals().0, nodes[0].shards()), (1, takes, 2));
+    kept.lock().take().into_iter().flatten().for_each(|ack| ack.ack());
+    settle(&world, &nodes, 10).await;
+    assert_eq!(world.repeats(), 0);
+}

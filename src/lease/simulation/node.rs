@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     error::Error,
-    flow::{Flow, Lane, Limits},
+    flow::{Ack, Flow, Lane, Limits},
     kinesis::{Answer, Directory, ShardSource, discover},
     lease::{
         Coordinator, DEFAULT_LEASE_DURATION, LeaseOptions, LeasedStream, StoreClient, Worker, lineage::Origin,
@@ -32,7 +32,11 @@ pub(super) struct Node {
     flow: Arc<Flow>,
     tasks: Tasks,
     freezes: mpsc::UnboundedSender<Duration>,
+    kept: Kept,
 }
+
+/// While this is `Some`, the handler puts its acknowledgements here in place of giving them.
+type Kept = Arc<parking_lot::Mutex<Option<Vec<Ack>>>>;
 
 impl Node {
     pub(super) fn start(world: &Arc<World>) -> Self {
@@ -69,12 +73,18 @@ impl Node {
         tasks.spawn("coordinator", coordinate(coordinator, orders, world.clone(), tasks.clone()));
         let source = world.clone();
         tasks.spawn("discovery", async move { discover(&*source, &directory).await });
-        tasks.spawn("handler", handle(world.clone(), id.clone(), flow.clone()));
-        Self { id, flow, tasks, freezes }
+        let kept = Kept::default();
+        tasks.spawn("handler", handle(world.clone(), id.clone(), flow.clone(), kept.clone()));
+        Self { id, flow, tasks, freezes, kept }
     }
 
     pub(super) fn shards(&self) -> usize {
         self.flow.lanes().len()
+    }
+
+    pub(super) fn keep_batches(&self) -> Kept {
+        *self.kept.lock() = Some(Vec::new());
+        self.kept.clone()
     }
 
     /// Only the leases freeze. The reader and the handler go on, and must stop by themselves.
@@ -146,10 +156,13 @@ async fn read(world: Arc<World>, directory: Arc<Directory>, lane: Arc<Lane>) {
     reading.over.run_until_cancelled(records).await;
 }
 
-async fn handle(world: Arc<World>, id: WorkerId, flow: Arc<Flow>) {
+async fn handle(world: Arc<World>, id: WorkerId, flow: Arc<Flow>, kept: Kept) {
     loop {
         let batch = poll_fn(|cx| flow.poll_batch(cx)).await;
         world.deliver(&id, &batch);
-        batch.ack();
+        match &mut *kept.lock() {
+            Some(acks) => acks.push(batch.defer()),
+            None => batch.ack(),
+        }
     }
 }

@@ -196,3 +196,23 @@ async fn a_second_worker_with_the_same_id_is_pointed_out() {
     let _second = sandbox.spawn(line);
     first.until_says("a worker with the same id").await;
 }
+
+#[tokio::test]
+async fn a_line_that_a_full_disk_cut_short_is_ended_before_the_repeat() {
+    let kinesis = Kinesis::new(1).await;
+    kinesis.put(0..1);
+    let sandbox = Sandbox::new(&kinesis);
+    std::fs::write(sandbox.path("stdout"), "<0").unwrap();
+    for _ in 0..2 {
+        sandbox.spawn(&format!("{ALL} --format raw")).wait().await.success();
+    }
+    assert_eq!(std::fs::read_to_string(sandbox.path("stdout")).unwrap(), "<0\n<0>\n<0>\n");
+}
+
+#[tokio::test]
+async fn checkpoints_with_a_pipe_are_warned_of() {
+    let kinesis = Kinesis::new(1).await;
+    let (sandbox, line) = (Sandbox::new(&kinesis), "consume orders --until-caught-up");
+    assert_mentions(sandbox.run(&format!("{line} --app app")).await.failure(0), &["are lost", "exec:"]);
+    assert_no_warning(sandbox.run(line).await.failure(0));
+}

@@ -38,7 +38,7 @@ async fn a_record_that_does_not_unpack_or_is_too_large_stops_it_or_becomes_a_dea
 async fn cloudwatch_logs_become_one_line_for_each_event() {
     let kinesis = Kinesis::new(1).await;
     for kind in ["CONTROL_MESSAGE", "DATA_MESSAGE", "SOMETHING_ELSE"] {
-        let events = json!([{"id": "1", "timestamp": 10, "message": "a \"b\""}, {"id": "2", "timestamp": 20, "message": "c\n"}]);
+        let events = json!([{"id": "1", "timestamp": 10, "message": "a \"b\""}, {"id": "2", "timestamp": 20, "message": "c\n", "extractedFields": {"ip": "::1"}}]);
         let delivery = json!({"messageType": kind, "owner": "1", "logGroup": "/app", "logStream": "i-1", "logEvents": events});
         kinesis.sim.put(STREAM, "key", gzip(delivery.to_string().as_bytes())).unwrap();
     }
@@ -46,9 +46,10 @@ async fn cloudwatch_logs_become_one_line_for_each_event() {
     let stdout =
         sandbox.run(&format!("{ALL} --format cloudwatch_logs --dead-letter dead.jsonl")).await.success();
     let lines = stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let events: Vec<_> =
-        lines.map(|line| json!([line["log_group"], line["timestamp"], line["message"]])).collect();
-    assert_eq!(events, [json!(["/app", 10, "a \"b\""]), json!(["/app", 20, "c\n"])]);
+    let events: Vec<_> = lines
+        .map(|line| json!([line["log_group"], line["timestamp"], line["message"], line["extracted_fields"]]))
+        .collect();
+    assert_eq!(events, [json!(["/app", 10, "a \"b\"", null]), json!(["/app", 20, "c\n", {"ip": "::1"}])]);
     assert_mentions(
         fs::read_to_string(sandbox.path("dead.jsonl")).unwrap(),
         &["not a CloudWatch Logs delivery"],

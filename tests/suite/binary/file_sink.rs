@@ -49,8 +49,9 @@ async fn a_folder_that_cannot_be_written_is_retried_visibly_and_objects_roll_by_
     given_up.signal(nix::sys::signal::Signal::SIGTERM);
     assert_mentions(given_up.wait().await.failure(1), &["cannot write orders/", "Nothing is lost"]);
 
-    let worker = sandbox.spawn(&line);
+    let worker = sandbox.spawn(&format!("{line} --listen 0"));
     worker.until_says("retrying").await;
+    assert_mentions(&worker.snapshot().await["summary"], &["failing", "cannot write orders/"]);
     fs::remove_file(obstacle).unwrap();
     let numbers = until_some("an object appears", async || {
         Some(objects::numbers(&out).await).filter(|all| !all.is_empty())

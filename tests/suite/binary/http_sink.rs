@@ -93,3 +93,91 @@ async fn kills_and_a_flaky_destination_lose_nothing() {
         kill_under_load(&kinesis, &Sandbox::new(&kinesis), 12, &format!("--sink {}", server.url)).await;
     assert_at_least_once(&accepted.lock(), written);
 }
+
+#[tokio::test]
+async fn a_body_that_is_too_large_is_split_and_the_size_remembered() {
+    let kinesis = Kinesis::new(1).await;
+    kinesis.put(0..30_000);
+    kinesis.put_bulk(0, 30_000..30_001, 2 << 20);
+    let (accepted, refusals) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(0)));
+    let (log, count) = (accepted.clone(), refusals.clone());
+    let server = Server::answering(move |_, body| {
+        *count.lock() += usize::from(body.len() > 1 << 20);
+        status(if body.len() > 1 << 20 { 413 } else { (log.lock().extend(find(body)), 200).1 })
+    });
+    let (server, sandbox) = (server.await, Sandbox::new(&kinesis));
+    sandbox.run(&format!("{ALL} --sink {} --dead-letter dead.jsonl", server.url)).await.success();
+    assert_exactly_once(&accepted.lock(), 30_000);
+    assert_eq!(find(std::fs::read(sandbox.path("dead.jsonl")).unwrap()), [30_000]);
+    assert!(*refusals.lock() <= 4, "{refusals:?}");
+}
+
+#[tokio::test]
+async fn the_destinations_own_fault_stops_it_and_sets_nothing_aside() {
+    let kinesis = Kinesis::new(1).await;
+    kinesis.put(0..10);
+    for code in [302, 401, 403, 404] {
+        let ((server, _), sandbox) = (receiver(move |_| code).await, Sandbox::new(&kinesis));
+        let stderr =
+            sandbox.run(&format!("{ALL} --sink {} --dead-letter dead.jsonl", server.url)).await.failure(1);
+        assert_mentions(stderr, &[&code.to_string(), "Check the"]);
+        assert_eq!(std::fs::read(sandbox.path("dead.jsonl")).unwrap(), b"");
+    }
+}
+
+#[tokio::test]
+async fn max_attempts_gets_past_a_record_that_breaks_the_server_and_keeps_its_answer() {
+    let kinesis = Kinesis::new(1).await;
+    kinesis.put(0..4096);
+    let requests = Arc::new(Mutex::new(Vec::new()));
+    let log = requests.clone();
+    let server = Server::answering(move |_, body| {
+        log.lock().push(find(body));
+        match (log.lock().len(), find(body).contains(&7)) {
+            (..=4, _) => status(503),
+            (_, true) => Some((StatusCode::INTERNAL_SERVER_ERROR, "seven is\nunlucky").into_response()),
+            (_, false) => status(200),
+        }
+    });
+    let (server, sandbox) = (server.await, Sandbox::new(&kinesis));
+    let stderr = sandbox
+        .run(&format!("{ALL} --sink {} --max-attempts 3 --dead-letter dead.jsonl", server.url))
+        .await
+        .failure(0);
+    let letters = std::fs::read_to_string(sandbox.path("dead.jsonl")).unwrap();
+    assert!(
+        find(&letters) == [7] && letters.contains("seven is unlucky") && stderr.contains("seven is unlucky")
+    );
+    assert_eq!(requests.lock().iter().filter(|numbers| **numbers == [7]).count(), 3);
+    assert_eq!(
+        stderr.matches("retrying").count(),
+        4 + 2 + 2,
+        "only the whole and the single record back off"
+    );
+}
+
+#[tokio::test]
+async fn a_body_is_lines_an_array_or_a_single_line() {
+    let kinesis = Kinesis::new(1).await;
+    let large = format!("\"{}\"", "é".repeat(100_000));
+    for record in ["1", "{\n}", &large] {
+        kinesis.sim.put(STREAM, "key", record.to_owned()).unwrap();
+    }
+    let bodies = async |options: &str| {
+        let bodies = Arc::new(Mutex::new(Vec::new()));
+        let log = bodies.clone();
+        let server =
+            Server::answering(move |_, body| (log.lock().push(body.to_owned()), status(200)).1).await;
+        Sandbox::new(&kinesis).run(&format!("{ALL} --sink {} {options}", server.url)).await.success();
+        bodies.lock().clone()
+    };
+    assert!(bodies("--format raw").await == [format!("1\n{{\n}}\n{large}\n")]);
+    assert!(bodies("--format raw --http-body array").await == [format!("[1,{{\n}},{large}]")]);
+    assert!(bodies("--format raw --http-body single").await == ["1", "{\n}", &large]);
+    let array: Vec<serde_json::Value> = serde_json::from_str(&bodies("--http-body array").await[0]).unwrap();
+    let singles = bodies("--http-body single").await;
+    assert!(
+        singles.iter().map(|body| serde_json::from_str::<serde_json::Value>(body).unwrap()).eq(array.clone())
+    );
+    assert!(array[2]["data"] == large);
+}

@@ -160,7 +160,10 @@ async fn a_paused_shard_or_stream_stands_still_through_dropped_connections_and_r
     handle.pause_stream(&STREAM.into());
     handle.resume_shard(&first);
     assert!(handle.snapshot().shards.iter().all(|shard| shard.state == ShardState::Paused));
+    // In the time that another consumer takes to read it all, a shard that was not paused would too.
+    catch_up(kinesis.consumer()).await.unwrap();
     assert!(consumer.next().now_or_never().is_none());
+    assert_eq!(readings(&handle)[0].buffered_bytes, 0);
     handle.resume_stream(&STREAM.into());
     assert_eq!(read(&mut consumer, 5).await, Vec::from_iter(0..5));
 }

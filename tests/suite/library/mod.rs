@@ -13,5 +13,7 @@ mod positions;
 mod resharding;
 mod shutdown;
 mod simulator;
+mod sinks;
 mod startup;
 mod stores;
+mod transport;

@@ -7,9 +7,11 @@ use std::{
 
 use axum::{
     Router,
+    extract::DefaultBodyLimit,
     http::HeaderMap,
     response::{IntoResponse, Response},
 };
+use futures::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -38,14 +40,23 @@ impl Server {
     pub async fn answering(
         answer: impl Fn(&HeaderMap, &str) -> Option<Response> + Send + Sync + 'static,
     ) -> Self {
-        let answer = Arc::new(answer);
-        Self::serve(Router::new().fallback(async move |headers: HeaderMap, body: String| {
-            match answer(&headers, &body) {
-                Some(response) => response,
-                None => std::future::pending().await,
+        Self::answering_later(move |headers, body| {
+            let response = answer(&headers, &body);
+            async {
+                OptionFuture::from(response.is_none().then(std::future::pending::<()>)).await;
+                response.unwrap()
             }
-        }))
+        })
         .await
+    }
+
+    pub async fn answering_later<F: Future<Output = Response> + Send>(
+        answer: impl Fn(HeaderMap, String) -> F + Send + Sync + 'static,
+    ) -> Self {
+        let answer = Arc::new(answer);
+        let router =
+            Router::new().fallback(async move |headers: HeaderMap, body: String| answer(headers, body).await);
+        Self::serve(router.layer(DefaultBodyLimit::disable())).await
     }
 }
 

@@ -146,6 +146,17 @@ impl Process {
         fs::read_to_string(&self.stderr).unwrap()
     }
 
+    /// The most memory that it has had so far.
+    pub fn peak_mib(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap()
+            >> 10
+    }
+
+    pub async fn snapshot(&self) -> serde_json::Value {
+        serde_json::from_str(&super::http::get(format!("{}/snapshot", self.url().await)).await.1).unwrap()
+    }
+
     pub async fn until_says(&self, text: &str) {
         until(&format!("it says {text:?}"), || self.stderr().contains(text)).await;
     }

@@ -1,0 +1,65 @@
+//! The bound on the process's memory, on inputs that grow on their way out. `benches/` has the same
+//! inputs at full size.
+
+use std::process::Stdio;
+
+use tokio::net::TcpListener;
+
+use crate::support::{
+    kpl::aggregate,
+    process::{Process, Sandbox},
+    s3::{S3, error},
+    *,
+};
+
+const BUDGET_MIB: usize = 32;
+const MARGIN_MIB: usize = 96;
+
+/// Waits until the worker has taken in all that it is going to.
+async fn assert_within_the_bound(worker: &Process, what: &str) {
+    let mut still = 0;
+    until_some("it stands still", async || {
+        let throughput = &worker.snapshot().await["throughput"];
+        let is_still = throughput["records"] != 0
+            && throughput["records_in_per_second"] == 0.0
+            && throughput["records_out_per_second"] == 0.0;
+        still = if is_still { still + 1 } else { 0 };
+        (still > 20).then_some(())
+    })
+    .await;
+    assert!(worker.peak_mib() <= BUDGET_MIB + MARGIN_MIB, "{what}: {} MiB", worker.peak_mib());
+}
+
+fn line(options: &str) -> String {
+    format!("consume orders --from 1h --listen 0 --max-memory {BUDGET_MIB}MiB {options}")
+}
+
+#[tokio::test]
+async fn aggregates_of_tiny_records_stay_packed_while_the_output_is_blocked() {
+    let (kinesis, packed) =
+        (Kinesis::new(60).await, bytes::Bytes::from(aggregate("key", std::iter::repeat_n("x", 70_000))));
+    for shard in &kinesis.shards {
+        kinesis.sim.put_to_shard(STREAM, shard, Some("key"), packed.clone()).unwrap();
+    }
+    let sandbox = Sandbox::new(&kinesis);
+    assert_within_the_bound(&sandbox.start(sandbox.command(&line("")).stdout(Stdio::piped())), "stdout")
+        .await;
+}
+
+#[tokio::test]
+async fn records_that_grow_a_thousandfold_stay_within_the_bound_in_every_stuck_sink() {
+    let (kinesis, packed) = (Kinesis::new(16).await, bytes::Bytes::from(gzip(&vec![0; 6_000_000])));
+    for shard in &kinesis.shards {
+        kinesis.sim.put_to_shard(STREAM, shard, None, packed.clone()).unwrap();
+    }
+    let deaf = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let s3 = S3::new(|call| error(503, "SlowDown").filter(|_| call.method == "PUT")).await;
+    let sandbox = s3.sandbox(&kinesis);
+    std::fs::create_dir(sandbox.path("out"))
+        .and(std::fs::write(sandbox.path("out/orders"), "in the way"))
+        .unwrap();
+    for sink in ["stdout", "./out", "s3://bucket", &format!("http://{}", deaf.local_addr().unwrap())] {
+        let mut command = sandbox.command(&line(&format!("--decompress gzip --sink {sink}")));
+        assert_within_the_bound(&sandbox.start(command.stdout(Stdio::piped())), sink).await;
+    }
+}

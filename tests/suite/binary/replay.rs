@@ -1,0 +1,68 @@
+use std::{fs, sync::Arc};
+
+use parking_lot::Mutex;
+
+use crate::support::{
+    audit::*,
+    http::{Server, status},
+    process::Sandbox,
+    *,
+};
+
+fn offline() -> Sandbox {
+    Sandbox::at("http://127.0.0.1:1").without("AWS_")
+}
+
+#[tokio::test]
+async fn an_archive_comes_back_line_for_line_however_it_was_saved() {
+    let kinesis = Kinesis::new(2).await;
+    kinesis.put(0..100);
+    kinesis.sim.put_to_shard(STREAM, &kinesis.shards[0], None, vec![0xff, 0]).unwrap();
+    kinesis.sim.merge(STREAM, &kinesis.shards[0], &kinesis.shards[1]).unwrap();
+    kinesis.put(100..200);
+    let archive = Sandbox::new(&kinesis).run("consume orders --from 1h --until-caught-up").await.success();
+    let windows = format!("\u{feff}{}\r\n", archive.replace('\n', "\r\n"));
+    for file in
+        [windows.into_bytes(), gzip(archive.as_bytes()), zstd::encode_all(archive.as_bytes(), 1).unwrap()]
+    {
+        assert_eq!(offline().run_with_input("replay -", file).await.success(), archive);
+    }
+    let cut_short = offline().run_with_input("replay -", &archive[..archive.len() - 9]).await;
+    assert_eq!(cut_short.stdout.lines().count(), 200);
+    assert_mentions(cut_short.failure(1), &["line 201", "cut short"]);
+}
+
+#[tokio::test]
+async fn dead_letters_go_through_a_sink_again_and_those_that_still_fail_are_set_aside() {
+    let kinesis = Kinesis::new(1).await;
+    kinesis.put(0..20);
+    let (first, second) = (Sandbox::new(&kinesis), offline());
+    first
+        .run("consume orders --from 1h --until-caught-up --decompress zlib --dead-letter dead.jsonl")
+        .await
+        .success();
+    fs::copy(first.path("dead.jsonl"), second.path("dead.jsonl")).unwrap();
+    let accepted = Arc::new(Mutex::new(Vec::new()));
+    let log = accepted.clone();
+    let server = Server::answering(move |_, body| {
+        status(if body.contains("<7>") { 422 } else { (log.lock().extend(find(body)), 200).1 })
+    })
+    .await;
+
+    let line = format!("replay dead.jsonl --sink {} --key-concurrency 4", server.url);
+    assert_mentions(
+        second.run(&format!("{line} --dead-letter ./dead.jsonl")).await.failure(2),
+        &["never end"],
+    );
+    assert_mentions(second.run(&format!("{line} missing.jsonl")).await.failure(1), &["missing.jsonl"]);
+    second.run(&format!("{line} --dead-letter again.jsonl")).await.success();
+    assert_eq!((accepted.lock().len(), find(fs::read(second.path("again.jsonl")).unwrap())), (19, vec![7]));
+
+    second.run("replay dead.jsonl --sink ./out --format raw").await.success();
+    let day = fs::read_dir(second.path("out/orders")).unwrap().next().unwrap().unwrap().path();
+    let file = fs::read_dir(day).unwrap().next().unwrap().unwrap().path();
+    assert_eq!(
+        fs::read_to_string(file).unwrap(),
+        (0..20).map(|number| data(number) + "\n").collect::<String>()
+    );
+}
