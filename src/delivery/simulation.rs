@@ -106,7 +106,7 @@ impl World {
             let read = async {
                 lane.credit(0).await;
                 self.seen.lock().subscriptions += 1;
-                let _window = lane.reserve_window();
+                let _window = lane.reserve_window().await;
                 for first in (number_in(&pass.from.checkpoint) + 1..=shard.records)
                     .step_by(shard.event_records as usize)
                 {

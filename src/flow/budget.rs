@@ -1,6 +1,6 @@
 //! The one memory budget: what is charged to it, and who is next when it is full.
 //!
-//! It holds three things. *Windows* are set aside for each subscription without waiting. *Events*
+//! It holds three things. *Windows* are set aside for each subscription. *Events*
 //! wait for room, and leave some headroom for the *work* that they will cause: the bodies and
 //! objects that a sink makes of them. A request that can never fit goes alone.
 
@@ -147,7 +147,7 @@ impl Budget {
 impl State {
     fn line_for(&self, wanted: &Amounts) -> usize {
         let small = match wanted.purpose() {
-            Purpose::Work => SMALL_WORK,
+            Purpose::Work | Purpose::Window => SMALL_WORK,
             Purpose::Events => SMALL_EVENTS,
         };
         small + usize::from(!self.usage.is_small(wanted))
@@ -158,7 +158,11 @@ impl State {
     }
 
     fn work_in_line(&self) -> usize {
-        self.lines[..=LARGE_WORK].iter().filter_map(FairQueue::front).map(|waiter| waiter.wanted.work).sum()
+        self.lines[..=LARGE_WORK]
+            .iter()
+            .filter_map(FairQueue::front)
+            .map(|waiter| waiter.wanted.work + waiter.wanted.windows)
+            .sum()
     }
 
     fn admits(&self, line: usize, wanted: &Amounts) -> bool {

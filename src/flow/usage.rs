@@ -24,6 +24,7 @@ pub(crate) struct Amounts {
 pub(super) enum Purpose {
     Events,
     Work,
+    Window,
 }
 
 impl Amounts {
@@ -41,13 +42,18 @@ impl Amounts {
     }
 
     pub(super) fn purpose(&self) -> Purpose {
-        if self.work > 0 { Purpose::Work } else { Purpose::Events }
+        match self {
+            Self { windows: 1.., .. } => Purpose::Window,
+            Self { work: 1.., .. } => Purpose::Work,
+            _ => Purpose::Events,
+        }
     }
 
     fn of(&self, purpose: Purpose) -> usize {
         match purpose {
             Purpose::Events => self.events,
             Purpose::Work => self.work,
+            Purpose::Window => self.windows,
         }
     }
 
@@ -125,6 +131,7 @@ impl Usage {
         match wanted.purpose() {
             Purpose::Events => wanted.events <= self.room() / 8 / self.shards,
             Purpose::Work => wanted.work <= self.share(),
+            Purpose::Window => true,
         }
     }
 
@@ -140,6 +147,8 @@ impl Usage {
                 (moving.headroom + wanted.headroom).saturating_sub(moving.work).max(work_in_line)
             }
             Purpose::Work => 0,
+            // Every shard must get its subscription in the end, however small the budget.
+            Purpose::Window => return wanted.windows <= self.free() || moving.used() == 0,
         };
         // Stuck shards do not count as company, unless the limit is passed already.
         let is_alone =

@@ -129,11 +129,11 @@ impl ShardTask {
         pass: &ReadPass,
         cursor: &mut Cursor,
     ) -> Result<Ending, Error> {
+        let _window = self.lane.reserve_window().await;
         let mut feed = match Box::pin(self.open(method, cursor)).await? {
             Ok(feed) => feed,
             Err(fault) => return Ok(Ending::Refused(fault)),
         };
-        let _window = self.lane.reserve_window();
         let mut pages_left = if method == Method::Probe { PROBE_PAGES } else { usize::MAX };
         while pages_left > 0 {
             let before = cursor.progress().checkpoint.clone();

@@ -238,10 +238,7 @@ impl HttpWriter {
     async fn post_next(&mut self, records: &[Record]) -> Result<usize, SinkError> {
         let (records, limit) =
             (&records[..records.len().min(self.most_records)], self.sink.body_limit.load(Relaxed));
-        let (piece, _memory) = match self.pieces.try_next(records, limit, |bytes| bytes + CONNECTION_BYTES)? {
-            Ok(charged) => charged,
-            Err(bytes) => self.pieces.next_after_wait(records, limit, bytes).await?,
-        };
+        let (piece, _memory) = self.pieces.next(records, limit, CONNECTION_BYTES).await?;
         for (index, body) in bodies(&piece.text, &self.sink.settings).enumerate() {
             if index > 0 {
                 self.pieces.link.may_begin().await?;

@@ -32,12 +32,18 @@ mod bucket;
 pub mod conformance;
 #[cfg(feature = "format")]
 mod dead_letters;
+#[cfg(all(unix, feature = "exec"))]
+mod exec;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(all(unix, feature = "multilang"))]
+mod multilang;
 #[cfg(feature = "file")]
 mod objects;
-#[cfg(any(feature = "file", feature = "http"))]
+#[cfg(any(feature = "exec", feature = "file", feature = "http"))]
 mod pieces;
+#[cfg(all(unix, any(feature = "exec", feature = "multilang")))]
+mod process;
 #[cfg(feature = "stdout")]
 mod stdout;
 #[cfg(feature = "format")]
@@ -47,8 +53,12 @@ mod torn_line;
 pub use bucket::Bucket;
 #[cfg(feature = "format")]
 pub use dead_letters::DeadLetters;
+#[cfg(all(unix, feature = "exec"))]
+pub use exec::Exec;
 #[cfg(feature = "http")]
 pub use http::{Http, HttpBody};
+#[cfg(all(unix, feature = "multilang"))]
+pub use multilang::MultiLang;
 #[cfg(feature = "file")]
 pub use objects::{Compression, Objects};
 #[cfg(feature = "stdout")]

@@ -14,6 +14,20 @@ pub(super) struct Pieces {
 }
 
 impl Pieces {
+    /// The next piece, charged with `overhead` bytes more than it takes itself.
+    #[cfg(any(feature = "exec", feature = "http"))]
+    pub(super) async fn next(
+        &mut self,
+        records: &[Record],
+        limit: usize,
+        overhead: usize,
+    ) -> Result<(Piece, Reservation), SinkError> {
+        match self.try_next(records, limit, |bytes| bytes + overhead)? {
+            Ok(charged) => Ok(charged),
+            Err(bytes) => self.next_after_wait(records, limit, bytes).await,
+        }
+    }
+
     /// A piece's size is known only once it is made. If there is no room for it, it is dropped
     /// again before the wait, and this returns what it will need.
     pub(super) fn try_next(

@@ -10,7 +10,7 @@ mod lease;
 mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
-#[cfg(any(feature = "sqlite", feature = "postgres", feature = "dynamodb"))]
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "dynamodb", feature = "multilang"))]
 mod sentinel;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;

@@ -7,7 +7,7 @@ use crate::model::ShardKey;
 
 impl Checkpoint {
     /// The text, the sub-sequence number and the start time.
-    pub(super) fn to_stored(&self) -> (&str, u64, Option<SystemTime>) {
+    pub(crate) fn to_stored(&self) -> (&str, u64, Option<SystemTime>) {
         match self {
             Self::TrimHorizon => ("TRIM_HORIZON", 0, None),
             Self::Latest(start) => ("LATEST", 0, *start),
@@ -17,6 +17,7 @@ impl Checkpoint {
         }
     }
 
+    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres", feature = "dynamodb")), allow(dead_code))]
     pub(super) fn from_stored(
         key: &ShardKey,
         text: &str,

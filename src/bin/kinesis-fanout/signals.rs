@@ -46,3 +46,17 @@ fn listen() -> io::Result<Signals> {
 
 #[cfg(windows)]
 use tokio::signal::windows::ctrl_c as listen;
+
+/// Calls `action` at each SIGHUP. In a terminal, that signal means that it has closed, and is a stop.
+#[cfg(unix)]
+pub(crate) fn on_hangup(action: impl Fn() + Send + 'static) -> io::Result<()> {
+    if !io::IsTerminal::is_terminal(&io::stderr()) {
+        let mut hangups = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+        tokio::spawn(async move {
+            while hangups.recv().await.is_some() {
+                action();
+            }
+        });
+    }
+    Ok(())
+}

@@ -73,9 +73,12 @@ impl Lane {
     }
 
     /// A full window pins about half as much again in the connection's read buffers.
-    pub(crate) fn reserve_window(&self) -> Reservation {
+    pub(crate) async fn reserve_window(&self) -> Reservation {
         let windows = self.flow.budget.usage().window() * 3 / 2;
-        self.account.take_at_once(Amounts { windows, ..Amounts::default() })
+        let before = self.meter(|meter| std::mem::replace(&mut meter.activity, Activity::AwaitingBudget));
+        let window = self.account.take(Amounts { windows, ..Amounts::default() }).await;
+        self.set_activity(before);
+        window
     }
 
     /// Waits until processing has left room for one more event, of `bytes` if they are known.

@@ -128,9 +128,9 @@ async fn a_handoff_is_called_off_while_a_batch_stays_unacknowledged_and_nothing_
     sleep(2 * SECOND).await;
     nodes.push(Node::start(&world));
     let (takes, mut requests_withdrawn) = (world.totals().0, 0);
-    for _ in 0..400 {
+    for _ in 0..8000 {
         let was_asked = world.owners_of_open_shards().contains(&None);
-        sleep(SECOND / 10).await;
+        sleep(SECOND / 200).await;
         requests_withdrawn += usize::from(was_asked && !world.owners_of_open_shards().contains(&None));
     }
     assert_eq!((requests_withdrawn, world.totals().0, nodes[0].shards()), (1, takes, 2));

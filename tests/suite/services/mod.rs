@@ -3,6 +3,7 @@
 mod aws;
 mod browser;
 mod dynamodb;
+mod kcl;
 mod postgres;
 mod prometheus;
 mod s3;

@@ -5,6 +5,7 @@ pub mod kills;
 pub mod kpl;
 pub mod objects;
 pub mod process;
+pub mod processor;
 pub mod s3;
 pub mod store;
 

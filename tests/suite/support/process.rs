@@ -75,6 +75,23 @@ impl Sandbox {
         self.home.path().join(name)
     }
 
+    /// Puts an executable shell script on the `PATH`.
+    pub fn with_script(self, name: &str, script: &str) -> Self {
+        // Through `sh`, since a file that any thread of ours has open for writing cannot be run.
+        let write = r#"printf '#!/bin/sh\n%s\n' "$2" > "$1" && chmod +x "$1""#;
+        let mut command = std::process::Command::new("sh");
+        assert!(
+            command.args(["-c", write, "sh"]).arg(self.path(name)).arg(script).status().unwrap().success()
+        );
+        let path = format!("{}:{}", self.path("").display(), std::env::var("PATH").unwrap());
+        self.with("PATH", &path)
+    }
+
+    /// A file's text; empty if it is not there.
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into()
+    }
+
     /// `line` is split at spaces.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(&self.program);
@@ -182,4 +199,12 @@ impl Process {
         let ended = self.wait().await;
         assert_eq!(ended.code, None, "it had exited by itself: {}", ended.stderr);
     }
+}
+
+/// Waits until none of the processes whose ids are in `text` is running.
+pub async fn until_gone(text: &str) {
+    let is_running =
+        |id| fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
+    assert!(!text.trim().is_empty());
+    until("the processes are gone", || !text.split_whitespace().any(is_running)).await;
 }

@@ -3,11 +3,14 @@
 mod consume;
 mod demo;
 mod doctor;
+#[cfg(unix)]
+mod kcl;
 mod put;
 mod replay;
 mod reset;
 mod simulate;
 mod status;
+mod worker;
 
 use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
@@ -23,6 +26,10 @@ pub(crate) enum Command {
     /// Read streams into a sink
     #[command(after_help = consume::EXAMPLES)]
     Consume(Box<consume::Consume>),
+    /// Run a KCL MultiLang record processor, in place of the Java daemon
+    #[command(after_help = kcl::EXAMPLES)]
+    #[cfg(unix)]
+    Kcl(Box<kcl::Kcl>),
     /// Send saved JSON lines through a sink, without Kinesis
     #[command(after_help = replay::EXAMPLES)]
     Replay(Box<replay::Replay>),
@@ -54,7 +61,9 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn threads(&self) -> usize {
         match self {
-            Self::Consume(command) => command.tuning.threads.into(),
+            Self::Consume(command) => command.worker.tuning.threads.into(),
+            #[cfg(unix)]
+            Self::Kcl(command) => command.worker.tuning.threads.into(),
             _ => 2,
         }
     }
@@ -62,6 +71,8 @@ impl Command {
     pub(crate) async fn run(self, aws: &AwsOptions) -> anyhow::Result<()> {
         match self {
             Self::Consume(command) => command.run(aws).await,
+            #[cfg(unix)]
+            Self::Kcl(command) => command.run(aws).await,
             Self::Replay(command) => command.run(aws).await,
             Self::Demo(command) => command.run().await,
             Self::Simulate(command) => command.run().await,

@@ -12,16 +12,16 @@ use url::Url;
 pub(crate) struct AwsOptions {
     /// The region [default: a stream's ARN, or the standard AWS chain]
     #[arg(long, global = true, env = "KINESIS_FANOUT_REGION")]
-    region: Option<String>,
+    pub(crate) region: Option<String>,
     /// The profile to take the region and credentials from
     #[arg(long, global = true, env = "KINESIS_FANOUT_PROFILE")]
-    profile: Option<String>,
+    pub(crate) profile: Option<String>,
     /// Send every AWS call here: to `simulate`, or LocalStack
     #[arg(long, global = true, env = "KINESIS_FANOUT_ENDPOINT_URL", value_name = "URL", value_parser = endpoint)]
     pub(crate) endpoint_url: Option<String>,
 }
 
-fn endpoint(text: &str) -> Result<String, &'static str> {
+pub(crate) fn endpoint(text: &str) -> Result<String, &'static str> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.map(|url| url.as_str().trim_end_matches('/').into())
         .ok_or("write a URL such as http://127.0.0.1:4567")

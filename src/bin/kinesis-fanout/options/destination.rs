@@ -12,6 +12,7 @@ pub(crate) enum Destination {
     Folder(PathBuf),
     S3(S3Place),
     Http(String),
+    Exec(String),
 }
 
 pub(crate) struct S3Place {
@@ -25,6 +26,14 @@ impl Destination {
         if let Some(place) = S3Place::parse("--sink", text)? {
             return Ok(Self::S3(place));
         }
+        if let Some((_, command)) =
+            text.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("exec"))
+        {
+            return match command.trim() {
+                "" => Err(Usage::error("--sink exec: needs a command, as in 'exec:./load.py'")),
+                command => Ok(Self::Exec(command.into())),
+            };
+        }
         let (scheme, rest) = text.split_once("://").unwrap_or((text, ""));
         Ok(match scheme.to_ascii_lowercase().as_str() {
             _ if values::is_path(text) => Self::Folder(values::path(text)),
@@ -34,7 +43,7 @@ impl Destination {
             "http" | "https" => Self::Http(text.into()),
             _ => {
                 return Err(Usage::error(
-                    "--sink takes stdout, null, ./DIR or file://DIR, s3://BUCKET/PREFIX or an http(s):// URL",
+                    "--sink takes stdout, null, ./DIR or file://DIR, s3://BUCKET/PREFIX, an http(s):// URL or exec:COMMAND",
                 ));
             }
         })

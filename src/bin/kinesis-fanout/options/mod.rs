@@ -11,12 +11,12 @@ pub(crate) mod time;
 mod tuning;
 pub(crate) mod values;
 
-pub(crate) use aws::AwsOptions;
+pub(crate) use aws::{AwsOptions, endpoint};
 pub(crate) use checkpoints::Checkpoints;
 pub(crate) use destination::{Destination, S3Place};
 pub(crate) use sink::{AnySink, SinkOptions, with_sink};
-pub(crate) use source::{ReadMode, ReadOptions, Target};
-pub(crate) use tuning::{FleetOptions, Tuning};
+pub(crate) use source::{GapOptions, ReadMode, ReadOptions, Target};
+pub(crate) use tuning::{FleetOptions, Tuning, default_worker_id};
 
 /// A mistake on the command line that the parser cannot see. It exits with 2.
 #[derive(Debug, thiserror::Error)]

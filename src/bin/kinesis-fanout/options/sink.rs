@@ -19,22 +19,25 @@ use super::{
     values::{self, Size, duration, keyword, size},
 };
 
+/// A script that fails seldom says whether the records or the moment were at fault.
+const EXEC_ATTEMPTS: u32 = 3;
+const EXEC_TIMEOUT: Duration = Duration::from_secs(60);
 /// A bucket that is slower to answer is looked at again by the first shard.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 #[command(next_help_heading = "Sink")]
 pub(crate) struct SinkOptions {
-    /// stdout, null, file://DIR, s3://BUCKET/PREFIX or http(s)://…
+    /// stdout, null, file://DIR, s3://BUCKET/PREFIX, http(s)://… or exec:COMMAND
     #[arg(long, env = "KINESIS_FANOUT_SINK", default_value = "stdout", hide_env_values = true)]
     sink: String,
     /// Set refused records aside in this file, or under s3://BUCKET/PREFIX, and go on
     #[arg(long, env = "KINESIS_FANOUT_DEAD_LETTER", value_name = "PLACE")]
     pub(crate) dead_letter: Option<String>,
-    /// How often to try records that the sink refuses. With it, HTTP 500 counts as a refusal [default: 1]
+    /// How often to try records that the sink refuses. With it, HTTP 500 counts as a refusal [default: 1; 3 for exec:]
     #[arg(long, env = "KINESIS_FANOUT_MAX_ATTEMPTS", value_name = "N")]
     max_attempts: Option<NonZeroU32>,
-    /// Requests under way at once for one shard. Order then holds for each partition key
+    /// Requests or commands under way at once for one shard. Order then holds for each partition key
     #[arg(long, env = "KINESIS_FANOUT_KEY_CONCURRENCY", default_value = "1", value_name = "N")]
     pub(crate) key_concurrency: NonZeroUsize,
     /// Close an object at this size before compression, or when memory is short
@@ -61,6 +64,9 @@ pub(crate) struct SinkOptions {
     /// How long a request of the HTTP sink may take before it is tried again
     #[arg(long, env = "KINESIS_FANOUT_HTTP_TIMEOUT", default_value = "30s", value_name = "TIME", value_parser = duration)]
     http_timeout: Duration,
+    /// How long a run of the exec: sink's command may take before it is killed and tried again [default: 60s]
+    #[arg(long, env = "KINESIS_FANOUT_EXEC_TIMEOUT", value_name = "TIME", value_parser = duration)]
+    exec_timeout: Option<Duration>,
     #[command(flatten)]
     format: FormatOptions,
 }
@@ -87,6 +93,8 @@ pub(crate) enum AnySink {
     Null(Null),
     Objects(Objects),
     Http(Http),
+    #[cfg(unix)]
+    Exec(kinesis_fanout::sink::Exec),
 }
 
 /// Evaluates `$body` with `$sink` as the sink's own type.
@@ -97,6 +105,8 @@ macro_rules! with_sink {
             $crate::options::AnySink::Null($sink) => $body,
             $crate::options::AnySink::Objects($sink) => $body,
             $crate::options::AnySink::Http($sink) => $body,
+            #[cfg(unix)]
+            $crate::options::AnySink::Exec($sink) => $body,
         }
     };
 }
@@ -108,14 +118,22 @@ impl SinkOptions {
         let destination = Destination::parse(&self.sink)?;
         let writes_objects = matches!(destination, Destination::Folder(_) | Destination::S3(_));
         let posts = matches!(destination, Destination::Http(_));
+        let runs = matches!(destination, Destination::Exec(_));
         let misfits = [
             (
                 self.compress != Codec::None && !writes_objects,
                 "--compress is for a file:// or s3:// sink; --decompress unpacks records",
             ),
             (self.http_body.is_some() && !posts, "--http-body is for an http(s):// sink"),
-            (self.max_attempts.is_some() && !posts, "--max-attempts is for an http(s):// sink"),
-            (self.key_concurrency.get() > 1 && !posts, "--key-concurrency is for an http(s):// sink"),
+            (
+                self.max_attempts.is_some() && !(posts || runs),
+                "--max-attempts is for an http(s):// or exec: sink",
+            ),
+            (self.exec_timeout.is_some() && !runs, "--exec-timeout is for an exec: sink"),
+            (
+                self.key_concurrency.get() > 1 && !(posts || runs),
+                "--key-concurrency is for an http(s):// or exec: sink",
+            ),
             (
                 self.dead_letter.as_deref() == Some("-"),
                 "--dead-letter takes a file or s3://BUCKET/PREFIX. For stderr, write /dev/stderr",
@@ -142,8 +160,17 @@ impl SinkOptions {
                 self.objects(Objects::in_bucket(place.open(&aws().await?), format)).await?
             }
             Destination::Http(url) => self.http(Http::new(url, format).map_err(Usage::if_config)?)?,
+            #[cfg(not(unix))]
+            Destination::Exec(_) => return Err(Usage::error("the exec: sink needs a Unix system")),
+            #[cfg(unix)]
+            Destination::Exec(command) => AnySink::Exec(
+                kinesis_fanout::sink::Exec::new(command, format)
+                    .timeout(self.exec_timeout.unwrap_or(EXEC_TIMEOUT)),
+            ),
         };
-        let policy = FailurePolicy::default().attempts(self.max_attempts.map_or(1, NonZeroU32::get));
+        let usual_attempts = if matches!(destination, Destination::Exec(_)) { EXEC_ATTEMPTS } else { 1 };
+        let policy =
+            FailurePolicy::default().attempts(self.max_attempts.map_or(usual_attempts, NonZeroU32::get));
         let Some(place) = &self.dead_letter else { return Ok((sink, policy)) };
         let letters = dead_letters(place, aws).await?;
         Ok((sink, policy.dead_letter(move |letter| letters.clone().store(letter))))

@@ -1,6 +1,6 @@
 use aws_config::SdkConfig;
 use clap::{Args, ValueEnum};
-use kinesis_fanout::{Consumer, ConsumerBuilder, Mode};
+use kinesis_fanout::{Consumer, ConsumerBuilder, Mode, OnRetentionGap};
 
 use super::{
     AwsOptions, Checkpoints, Usage,
@@ -78,6 +78,29 @@ impl ReadOptions {
         self.consumer_arns.iter().fold(builder, ConsumerBuilder::consumer_arn).mode(match self.mode {
             ReadMode::Efo => Mode::EnhancedFanOut,
             ReadMode::Polling => Mode::Polling,
+        })
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Reading")]
+pub(crate) struct GapOptions {
+    /// What to do when records may have expired unread
+    #[arg(long, env = "KINESIS_FANOUT_ON_RETENTION_GAP", default_value = "stop", value_name = "POLICY", value_parser = keyword::<GapPolicy>())]
+    on_retention_gap: GapPolicy,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum GapPolicy {
+    Stop,
+    Continue,
+}
+
+impl GapOptions {
+    pub(crate) fn apply(&self, builder: ConsumerBuilder) -> ConsumerBuilder {
+        builder.on_retention_gap(match self.on_retention_gap {
+            GapPolicy::Stop => OnRetentionGap::Stop,
+            GapPolicy::Continue => OnRetentionGap::Continue,
         })
     }
 }

@@ -31,7 +31,7 @@ pub(crate) struct Tuning {
     call_timeout: Duration,
     /// How long the whole shutdown may take
     #[arg(long, env = "KINESIS_FANOUT_SHUTDOWN_TIMEOUT", default_value = "10s", value_name = "TIME", value_parser = duration)]
-    shutdown_timeout: Duration,
+    pub(crate) shutdown_timeout: Duration,
     /// SubscribeToShard calls under way at once
     #[arg(long, env = "KINESIS_FANOUT_SUBSCRIBE_POOL_SIZE", default_value = "32", value_name = "N")]
     subscribe_pool_size: NonZeroUsize,
@@ -64,17 +64,27 @@ pub(crate) struct FleetOptions {
     /// The most shards that this worker takes
     #[arg(long, env = "KINESIS_FANOUT_MAX_SHARDS", value_name = "N")]
     max_shards: Option<NonZeroUsize>,
-    /// How long a silent worker keeps its shards; the same for the whole fleet
-    #[arg(long, env = "KINESIS_FANOUT_LEASE_DURATION", default_value = "6s", value_name = "TIME", value_parser = duration)]
-    lease_duration: Duration,
+    /// How long a silent worker keeps its shards; the same for the whole fleet [default: 6s]
+    #[arg(long, env = "KINESIS_FANOUT_LEASE_DURATION", value_name = "TIME", value_parser = duration)]
+    lease_duration: Option<Duration>,
+}
+
+pub(crate) fn default_worker_id() -> String {
+    format!("{}-{}", gethostname::gethostname().display(), std::process::id())
 }
 
 impl FleetOptions {
-    pub(crate) fn apply(&self, builder: ConsumerBuilder) -> ConsumerBuilder {
-        let host_and_process = || format!("{}-{}", gethostname::gethostname().display(), std::process::id());
+    /// Sets only what is given, so that a KCL application's own settings stand otherwise.
+    pub(crate) fn apply(&self, mut builder: ConsumerBuilder) -> ConsumerBuilder {
+        if let Some(id) = &self.worker_id {
+            builder = builder.worker_id(id.clone());
+        }
+        if let Some(shards) = self.max_shards {
+            builder = builder.max_shards(shards.get());
+        }
+        if let Some(duration) = self.lease_duration {
+            builder = builder.lease_duration(duration);
+        }
         builder
-            .worker_id(self.worker_id.clone().unwrap_or_else(host_and_process))
-            .max_shards(self.max_shards.map_or(usize::MAX, NonZeroUsize::get))
-            .lease_duration(self.lease_duration)
     }
 }

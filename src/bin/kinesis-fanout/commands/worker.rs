@@ -1,0 +1,77 @@
+//! What `consume` and `kcl` share: a consumer's limits, its fleet, and watching it run.
+
+use std::{
+    io::{self, IsTerminal},
+    net::SocketAddr,
+    time::Duration,
+};
+
+use clap::Args;
+use futures::future::OptionFuture;
+use kinesis_fanout::{CancellationToken, ConsumerBuilder, Handle, sink::Sink};
+
+use crate::{
+    options::{
+        FleetOptions, GapOptions, Tuning, Usage,
+        values::{address, duration},
+    },
+    report,
+    serve::Listener,
+};
+
+/// HTTP/1.1 takes a connection for each shard, and a child process four pipes.
+const OPEN_FILES: u64 = 65_536;
+
+#[derive(Args)]
+pub(super) struct WorkerOptions {
+    #[command(flatten)]
+    gaps: GapOptions,
+    /// Serve the dashboard, /metrics, /healthz, /readyz and /snapshot. A bare port means loopback
+    #[arg(long, env = "KINESIS_FANOUT_LISTEN", value_name = "ADDR", value_parser = address, help_heading = "Monitoring")]
+    listen: Option<SocketAddr>,
+    /// Print a JSON line of statistics on stderr this often
+    #[arg(long, env = "KINESIS_FANOUT_STATS", value_name = "INTERVAL", value_parser = duration, help_heading = "Monitoring")]
+    stats: Option<Duration>,
+    #[command(flatten)]
+    fleet: FleetOptions,
+    #[command(flatten)]
+    pub(super) tuning: Tuning,
+}
+
+impl WorkerOptions {
+    pub(super) fn apply(&self, builder: ConsumerBuilder) -> ConsumerBuilder {
+        self.gaps.apply(self.fleet.apply(self.tuning.apply(builder)))
+    }
+
+    pub(super) async fn run(
+        &self,
+        builder: ConsumerBuilder,
+        sink: impl Sink,
+        stop: CancellationToken,
+        records_go_to_stdout: bool,
+    ) -> anyhow::Result<()> {
+        // With the old limit most streams still fit, and a failure to connect is reported.
+        drop(rlimit::increase_nofile_limit(OPEN_FILES));
+        let listener = OptionFuture::from(self.listen.map(Listener::bind)).await.transpose()?;
+        let consumer = builder.spawn().map_err(Usage::if_config)?;
+        let handle = consumer.handle();
+        if let Some(listener) = listener {
+            tracing::info!("the dashboard is at {}", listener.serve(&handle)?);
+        }
+        tokio::select! {
+            outcome = consumer.deliver(sink, stop) => outcome.map_err(Usage::if_config),
+            () = self.report(handle, records_go_to_stdout && io::stdout().is_terminal()) => Ok(()),
+        }
+    }
+
+    /// Never returns.
+    async fn report(&self, handle: Handle, records_fill_terminal: bool) {
+        match self.stats {
+            Some(interval) => report::print_stats(handle, interval).await,
+            None if io::stderr().is_terminal() && !records_fill_terminal => {
+                report::show_progress(handle).await
+            }
+            None => std::future::pending().await,
+        }
+    }
+}
