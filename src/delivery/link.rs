@@ -6,7 +6,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Driver, SinkError, error::Kind};
+use super::{Driver, SinkError, error::Kind, stopwatch::Stopwatch};
 use crate::{
     flow::{Amounts, Lane, Reservation, ShardContext},
     model::{Checkpoint, Position},
@@ -23,6 +23,7 @@ struct Shared {
     skip_to: Mutex<Option<Position>>,
     flush_at: Mutex<Option<Instant>>,
     flush_moved: Notify,
+    memory_waits: Stopwatch,
 }
 
 fn stopping() -> SinkError {
@@ -38,6 +39,7 @@ impl Link {
             skip_to: Mutex::default(),
             flush_at: Mutex::default(),
             flush_moved: Notify::new(),
+            memory_waits: Stopwatch::default(),
         }))
     }
 
@@ -65,7 +67,7 @@ impl Link {
     /// If the lease is lost or the consumer is stopping by the end of the wait, so that no write may
     /// begin. Return the error as it is.
     pub async fn reserve(&self, bytes: usize) -> Result<Reservation, SinkError> {
-        let lane = &self.0.lane;
+        let (lane, _lap) = (&self.0.lane, self.0.memory_waits.start());
         tokio::select! {
             biased;
             reservation = lane.account.take(Amounts::work(bytes)) => self.may_begin().await.map(|()| reservation),
@@ -128,6 +130,10 @@ impl Link {
     #[cfg(any(test, feature = "file", feature = "stdout"))]
     pub(crate) fn lane(&self) -> &Arc<Lane> {
         &self.0.lane
+    }
+
+    pub(super) fn time_in_reserve(&self) -> Duration {
+        self.0.memory_waits.total()
     }
 
     pub(super) fn skipped_to(&self) -> Option<Position> {

@@ -14,6 +14,7 @@ mod retry;
 #[cfg(test)]
 mod simulation;
 mod slot;
+mod stopwatch;
 mod warnings;
 
 use std::{collections::HashMap, future::poll_fn, sync::Arc};

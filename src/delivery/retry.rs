@@ -9,7 +9,7 @@ use super::{DeadLetter, Driver, Independence, Link, SinkError, contract::AnyWrit
 use crate::{
     error::{Error, ErrorKind, describe, describe_panic},
     flow::{Lane, Records, Turn},
-    model::StopReason,
+    model::{Checkpoint, StopReason},
     runtime::Backoff,
 };
 
@@ -60,6 +60,8 @@ pub(super) struct Caller {
     writer: Option<Box<dyn AnyWriter>>,
     /// It outlives a writer, so that one that keeps getting lost is not replaced at full speed.
     backoff: Option<Box<Backoff>>,
+    /// What was safe when the last writer was lost. Its successor has not succeeded until it is past that.
+    lost_at: Option<Checkpoint>,
     is_failing: bool,
     slowest_success: (Duration, Instant),
 }
@@ -73,6 +75,7 @@ impl Caller {
             link,
             writer: None,
             backoff: None,
+            lost_at: None,
             is_failing: false,
             slowest_success: (Duration::ZERO, Instant::now()),
         }
@@ -89,11 +92,11 @@ impl Caller {
     /// On return, a write holds the records that are not written.
     pub(super) async fn retry(&mut self, call: &mut Call, attempts: u32) -> Result<(), Failure> {
         let patience = STUCK_AFTER.max(self.slowest_success.0 * 2);
-        let (driver, lane) = (self.driver.clone(), self.lane.clone());
+        let (driver, lane, link) = (self.driver.clone(), self.lane.clone(), self.link.clone());
         tokio::select! {
             biased;
             outcome = self.keep_trying(call, attempts) => outcome,
-            never = free_memory_if_stuck(&driver, &lane, patience) => never,
+            never = free_memory_if_stuck(&driver, &lane, &link, patience) => never,
         }
     }
 
@@ -189,7 +192,8 @@ impl Caller {
         if now - began > slowest || now - at > RECENT {
             self.slowest_success = (now - began, now);
         }
-        if !matches!(call, Call::Open) {
+        self.lost_at.take_if(|lost_at| *lost_at != self.lane.acknowledged());
+        if !matches!(call, Call::Open) && self.lost_at.is_none() {
             self.backoff = None;
         }
         if std::mem::take(&mut self.is_failing) {
@@ -217,7 +221,7 @@ impl Caller {
     }
 
     async fn start_over(&mut self, call: &Call, error: SinkError) -> Halt {
-        self.writer = None;
+        (self.writer, self.lost_at) = (None, Some(self.lane.acknowledged()));
         let Self { driver, lane, .. } = self;
         // A run that has reached its limit reads no more, and must not end as if all were written.
         let is_too_late =
@@ -269,15 +273,27 @@ impl Caller {
 }
 
 /// Runs beside a call, and is dropped with it. The call itself is never cancelled.
-async fn free_memory_if_stuck<T>(driver: &Driver, lane: &Arc<Lane>, patience: Duration) -> T {
+async fn free_memory_if_stuck<T>(driver: &Driver, lane: &Arc<Lane>, link: &Link, patience: Duration) -> T {
     if driver.isolates() {
-        sleep(patience).await;
-        let _stuck = lane.account.mark_stuck();
         let (any_shard, ours) = (driver.properties.independence == Independence::Shards, lane.key().stream());
+        match any_shard {
+            true => at_the_destination_for(patience, link).await,
+            // The memory that it waits for may be held by its own stream's stuck write.
+            false => sleep(patience).await,
+        }
+        let _stuck = lane.account.mark_stuck();
         driver.flow.budget.wanted(|stream| any_shard || stream != ours).await;
         tracing::debug!(shard = %lane.key(), "a write is stuck, so the shard gives its memory back");
         let _given_back = lane.give_memory_back();
         pending::<()>().await;
     }
     pending().await
+}
+
+/// Waiting for memory is plain backpressure, and does not count.
+async fn at_the_destination_for(time: Duration, link: &Link) {
+    let (began, before) = (Instant::now(), link.time_in_reserve());
+    while let Some(left) = (time + link.time_in_reserve() - before).checked_sub(began.elapsed()) {
+        sleep(left.max(time / 10)).await;
+    }
 }

@@ -142,18 +142,19 @@ impl Usage {
 
     pub(super) fn admits(&self, wanted: &Amounts, work_in_line: usize) -> bool {
         let (purpose, moving) = (wanted.purpose(), self.moving());
+        // Stuck shards do not count as company, unless the limit is passed already.
+        let is_alone = |of: fn(&Amounts, Purpose) -> usize| {
+            of(&self.total, purpose) == 0 || (of(&moving, purpose) == 0 && self.total.used() <= self.room())
+        };
         let for_work = match purpose {
             Purpose::Events => {
                 (moving.headroom + wanted.headroom).saturating_sub(moving.work).max(work_in_line)
             }
             Purpose::Work => 0,
             // Every shard must get its subscription in the end, however small the budget.
-            Purpose::Window => return wanted.windows <= self.free() || moving.used() == 0,
+            Purpose::Window => return wanted.windows <= self.free() || is_alone(|all, _| all.used()),
         };
-        // Stuck shards do not count as company, unless the limit is passed already.
-        let is_alone =
-            self.total.of(purpose) == 0 || (moving.of(purpose) == 0 && self.total.used() <= self.room());
-        wanted.used() + for_work <= self.free() || is_alone
+        wanted.used() + for_work <= self.free() || is_alone(Amounts::of)
     }
 
     /// Whether the request can only go alone, and will be able to once the others are done.
