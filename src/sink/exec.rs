@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     Link, Properties, Records, Sink, SinkError, Writer,
     pieces::Pieces,
-    process::{Group, log_stderr},
+    process::{Group, cannot_make_pipe, log_stderr},
 };
 use crate::format::{Format, Text};
 
@@ -97,8 +97,7 @@ impl ExecWriter {
     async fn run(&self, input: &Text) -> Result<(), SinkError> {
         let shard = self.pieces.link.shard();
         // We keep the reading end too, to see afterwards whether anything is left in it.
-        let (mut leftovers, stdin, feeder) =
-            pipes().map_err(|error| SinkError::unavailable(format!("cannot make a pipe: {error}")))?;
+        let (mut leftovers, stdin, feeder) = pipes().map_err(cannot_make_pipe)?;
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &self.sink.command]).stdin(stdin).stderr(Stdio::piped());
         command

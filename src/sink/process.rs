@@ -1,7 +1,7 @@
 //! Child processes that cannot outlive us, and whose output cannot fill our memory.
 
 use std::{
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, PipeWriter, Write},
     process::Stdio,
 };
 
@@ -19,8 +19,18 @@ const QUOTED_CHARS: usize = 300;
 /// The error for a script without a `#!` line, which has no `ErrorKind`.
 const ENOEXEC: i32 = 8;
 
-/// Waits for its stdin to close, which happens however we end, and then kills its process group.
-const GUARDIAN: &str = "trap '' HUP INT TERM; read -r _; kill -s KILL 0";
+/// Reads the child's id, and waits for its stdin to close, which happens however we end. Then it
+/// kills its process group. On Linux it first kills the groups that the child's descendants have
+/// made, as `timeout` does, unless a second line says that the id is no longer the child's.
+const GUARDIAN: &str = r#"
+    trap '' HUP INT TERM
+    end() {
+        children=; read -r children < "/proc/$1/task/$1/children"
+        for child in $children; do end "$child"; done
+        kill -s KILL -- "-$1"
+    }
+    read -r id && { read -r _ || end "$id"; }
+    kill -s KILL 0"#;
 
 /// A process group apart from ours, so that Ctrl-C reaches only us. Dropping it kills the child and
 /// all that the child has started.
@@ -28,22 +38,34 @@ const GUARDIAN: &str = "trap '' HUP INT TERM; read -r _; kill -s KILL 0";
 pub(super) struct Group {
     pub(super) child: Child,
     guardian: Child,
+    lifeline: Option<PipeWriter>,
 }
 
 impl Group {
     pub(super) fn spawn(mut command: Command) -> Result<Self, SinkError> {
+        let (guardians_end, mut lifeline) = io::pipe().map_err(cannot_make_pipe)?;
         let mut guardian = Command::new("/bin/sh");
-        guardian.args(["-c", GUARDIAN]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        guardian.args(["-c", GUARDIAN]).stdin(guardians_end).stdout(Stdio::null()).stderr(Stdio::null());
         let guardian = spawn(guardian.process_group(0))?;
         let group = guardian.id().ok_or_else(|| SinkError::unavailable("/bin/sh has exited"))?;
-        Ok(Self { child: spawn(command.process_group(group as i32))?, guardian })
+        let child = spawn(command.process_group(group as i32))?;
+        if let Some(id) = child.id() {
+            lifeline.write_all(format!("{id}\n").as_bytes()).map_err(SinkError::unavailable)?;
+        }
+        Ok(Self { child, guardian, lifeline: Some(lifeline) })
     }
 
     /// Returns once all of the group has been killed.
     pub(super) async fn kill(&mut self) {
-        // Waiting closes its stdin.
+        if let (Some(mut lifeline), None) = (self.lifeline.take(), self.child.id()) {
+            drop(lifeline.write_all(b"\n"));
+        }
         drop(self.guardian.wait().await);
     }
+}
+
+pub(super) fn cannot_make_pipe(error: io::Error) -> SinkError {
+    SinkError::unavailable(format!("cannot make a pipe: {error}"))
 }
 
 fn spawn(command: &mut Command) -> Result<Child, SinkError> {

@@ -1,6 +1,6 @@
 //! One record processor's process and pipes.
 
-use std::{fmt, process::Stdio, time::Duration};
+use std::{fmt, pin::pin, process::Stdio, time::Duration};
 
 use tokio::{
     io::AsyncWriteExt,
@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::protocol::{self, FromChild};
 use crate::{
-    model::Record,
+    model::{Record, ShardKey},
     sink::{
         Link, SinkError,
         process::{Group, Lines, log_stderr},
@@ -23,6 +23,7 @@ use crate::{
 pub(super) const PIECE_BYTES: usize = 64 << 10;
 /// After its last message or the end of its input. Node's timers can keep it alive for ever.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+const SILENCE_WORTH_A_WARNING: Duration = Duration::from_secs(60);
 
 /// Why a child is of no more use.
 pub(super) enum Broken {
@@ -35,9 +36,32 @@ pub(super) struct Child {
     group: Group,
     stdin: Option<ChildStdin>,
     messages: mpsc::Receiver<FromChild>,
-    limit: Duration,
+    patience: Patience,
     stderr: AbortOnDropHandle<String>,
     _stdout: AbortOnDropHandle<()>,
+}
+
+struct Patience {
+    limit: Duration,
+    shard: ShardKey,
+}
+
+impl Patience {
+    /// With no limit a hung child holds its shard up for ever, which must not go unseen.
+    async fn wait<T>(&self, child: impl Future<Output = Option<T>>) -> Result<T, Broken> {
+        let (mut child, mut waited) = (pin!(timeout(self.limit, child)), Duration::ZERO);
+        loop {
+            if let Ok(outcome) = timeout(SILENCE_WORTH_A_WARNING, &mut child).await {
+                return outcome.or(Err(Broken::Silent(self.limit)))?.ok_or(Broken::Gone);
+            }
+            waited += SILENCE_WORTH_A_WARNING;
+            tracing::warn!(
+                shard = %self.shard,
+                "the record processor has not answered in {waited:?}. With timeoutInSeconds (MultiLang::timeout), \
+                 one that hangs is started again"
+            );
+        }
+    }
 }
 
 impl Child {
@@ -59,7 +83,7 @@ impl Child {
             ))),
             group,
             messages,
-            limit,
+            patience: Patience { limit, shard: link.shard().key().clone() },
         })
     }
 
@@ -69,11 +93,14 @@ impl Child {
 
     pub(super) async fn send(&mut self, bytes: &[u8]) -> Result<(), Broken> {
         let stdin = self.stdin.as_mut().ok_or(Broken::Gone)?;
-        tokio::select! {
-            biased;
-            written = timeout(self.limit, stdin.write_all(bytes)) => written.or(Err(Broken::Silent(self.limit)))?.or(Err(Broken::Gone)),
-            _ = self.group.child.wait() => Err(Broken::Gone),
-        }
+        let written = async {
+            tokio::select! {
+                biased;
+                written = stdin.write_all(bytes) => written.ok(),
+                _ = self.group.child.wait() => None,
+            }
+        };
+        self.patience.wait(written).await
     }
 
     pub(super) async fn send_records(&mut self, records: &[Record], lag: Duration) -> Result<(), Broken> {
@@ -100,7 +127,7 @@ impl Child {
     }
 
     pub(super) async fn receive(&mut self) -> Result<FromChild, Broken> {
-        let Self { group, messages, limit, .. } = self;
+        let Self { group, messages, patience, .. } = self;
         let next = async {
             tokio::select! {
                 biased;
@@ -109,7 +136,7 @@ impl Child {
                 _ = group.child.wait() => timeout(EXIT_TIMEOUT, messages.recv()).await.ok()?,
             }
         };
-        timeout(*limit, next).await.or(Err(Broken::Silent(*limit)))?.ok_or(Broken::Gone)
+        patience.wait(next).await
     }
 
     /// Ends its input, gives it a moment to exit, and then kills what is left of its group.
@@ -148,4 +175,17 @@ async fn read_messages(stdout: Option<ChildStdout>, messages: mpsc::Sender<FromC
     drop(messages);
     // A child that dies between two batches is then noticed at once.
     link.flush_at(Instant::now());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_warnings_neither_end_a_wait_nor_move_its_limit() {
+        let patience = Patience { limit: SILENCE_WORTH_A_WARNING * 5 / 2, shard: ShardKey::new("a", "b") };
+        let answer_after = |pause| patience.wait(futures::FutureExt::map(tokio::time::sleep(pause), Some));
+        assert!(answer_after(SILENCE_WORTH_A_WARNING * 9 / 4).await.is_ok());
+        assert!(matches!(answer_after(SILENCE_WORTH_A_WARNING * 11 / 4).await, Err(Broken::Silent(_))));
+    }
 }

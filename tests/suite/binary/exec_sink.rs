@@ -54,15 +54,16 @@ async fn a_command_that_leaves_input_in_the_pipe_has_not_acknowledged() {
 async fn a_command_and_all_that_it_starts_are_killed_at_the_time_limit_and_with_us() {
     let kinesis = Kinesis::new(1).await;
     kinesis.put(0..3);
-    for timeout in ["200ms", "1h"] {
-        let sandbox =
-            Sandbox::new(&kinesis).with_script("script", "trap '' TERM; sleep 600 & echo $$ $! >> ids; wait");
+    // `timeout` leaves our process group for one of its own.
+    for (timeout, start) in [("1s", "sh"), ("1h", "sh"), ("1s", "timeout 1h sh"), ("1h", "timeout 1h sh")] {
+        let script = format!(r#"exec {start} -c "trap '' TERM; sleep 600 & echo \$\$ \$! >> ids; wait""#);
+        let sandbox = Sandbox::new(&kinesis).with_script("script", &script);
         let worker = sandbox.spawn(&format!("{ALL} --exec-timeout {timeout}"));
         until("it runs", || sandbox.read("ids").contains('\n')).await;
         let ids = sandbox.read("ids");
         match timeout {
             "1h" => worker.kill().await,
-            _ => drop(tokio::join!(worker.until_says("took longer than 200ms; retrying"), until_gone(&ids))),
+            _ => drop(tokio::join!(worker.until_says("took longer than 1s; retrying"), until_gone(&ids))),
         }
         until_gone(&ids).await;
     }
