@@ -27,13 +27,10 @@ struct Line {
 /// If it is no such line.
 pub fn parse_line(line: &[u8]) -> Result<(ShardKey, Record), FormatError> {
     let invalid = |why: &str| FormatError(format!("it is not a record's JSON line: {why}"));
-    // Serde's own message can quote the data, except where it names a missing member.
-    let line: Line =
-        serde_json::from_slice(line).map_err(|error| match error.to_string().split_once(" at line") {
-            Some((what, _)) if what.starts_with("missing field") => invalid(what),
-            _ if error.is_eof() => invalid("it is cut short"),
-            _ => invalid(&format!("it is malformed at column {}", error.column())),
-        })?;
+    if !line.trim_ascii_start().starts_with(b"{") {
+        return Err(invalid("each line must be one JSON object, and this does not begin with {"));
+    }
+    let line: Line = serde_json::from_slice(line).map_err(|error| invalid(&explain(&error)))?;
     let data = match (line.data, line.data_base64) {
         (Some(text), _) => text.into_bytes(),
         (None, Some(encoded)) => {
@@ -50,4 +47,17 @@ pub fn parse_line(line: &[u8]) -> Result<(ShardKey, Record), FormatError> {
         record = record.with_arrival(time);
     }
     Ok((ShardKey::new(line.stream, line.shard_id), record))
+}
+
+/// Serde's own message quotes a value that does not fit, which may be a secret.
+fn explain(error: &serde_json::Error) -> String {
+    let (message, column) = (error.to_string(), error.column());
+    let what = message.rsplit_once(" at line").map_or(&message[..], |(what, _)| what);
+    match what.rsplit_once(", expected ") {
+        _ if error.is_eof() => "it is cut short".into(),
+        _ if error.is_syntax() => format!("{what} at column {column}"),
+        Some((_, expected)) => format!("the value that ends at column {column} should be {expected}"),
+        None if what.starts_with("missing field") || what.starts_with("duplicate field") => what.into(),
+        None => format!("the value that ends at column {column} is not valid"),
+    }
 }

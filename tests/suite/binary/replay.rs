@@ -30,6 +30,14 @@ async fn an_archive_comes_back_line_for_line_however_it_was_saved() {
     let cut_short = offline().run_with_input("replay -", &archive[..archive.len() - 9]).await;
     assert_eq!(cut_short.stdout.lines().count(), 200);
     assert_mentions(cut_short.failure(1), &["line 201", "cut short"]);
+    for (line, complaint) in [
+        (r#"{"sub_sequence_number":"hunter2"}"#, "column 32 should be u32"),
+        (r#"{"stream":"orders",}"#, "trailing comma at column 20"),
+        ("[", "one JSON object"),
+    ] {
+        let stderr = offline().run_with_input("replay -", line).await.failure(1);
+        assert!(stderr.contains(complaint) && !stderr.contains("hunter2"), "{stderr}");
+    }
 }
 
 #[tokio::test]
