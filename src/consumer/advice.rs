@@ -4,7 +4,7 @@ use super::{ConsumerBuilder, builder::DEFAULT_FLUSH_INTERVAL};
 use crate::{flow::LEAST_BUDGET_PER_SHARD, model::StreamName};
 
 pub(super) fn on_start_position(options: &ConsumerBuilder, stream: &StreamName, has_checkpoints: bool) {
-    if options.start.is_some() && has_checkpoints {
+    if options.warns_of_unused_start && has_checkpoints {
         tracing::warn!(
             %stream,
             "going on from the stored checkpoints, so --from (start_at) has no effect. `kinesis-fanout reset` moves them"

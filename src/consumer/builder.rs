@@ -37,6 +37,7 @@ pub struct ConsumerBuilder {
     pub(crate) consumer_arns: Vec<String>,
     pub(crate) store: Option<Arc<dyn LeaseStore>>,
     pub(crate) start: Option<StartAt>,
+    pub(super) warns_of_unused_start: bool,
     pub(crate) mode: Mode,
     pub(crate) limits: Limits,
     pub(crate) max_memory: usize,
@@ -60,6 +61,7 @@ impl ConsumerBuilder {
             consumer_arns: Vec::new(),
             store: None,
             start: None,
+            warns_of_unused_start: false,
             mode: Mode::default(),
             limits: Limits::default(),
             max_memory: DEFAULT_MAX_MEMORY,
@@ -108,7 +110,14 @@ impl ConsumerBuilder {
 
     /// Where to begin when there are no checkpoints. Default: [`StartAt::Latest`].
     pub fn start_at(mut self, start: StartAt) -> Self {
-        self.start = Some(start);
+        (self.start, self.warns_of_unused_start) = (Some(start), true);
+        self
+    }
+
+    /// Like [`start_at`](Self::start_at), for a position that stays in the configuration: finding
+    /// checkpoints in its place is expected, and is not warned of.
+    pub fn initial_position(mut self, start: StartAt) -> Self {
+        (self.start, self.warns_of_unused_start) = (Some(start), false);
         self
     }
 

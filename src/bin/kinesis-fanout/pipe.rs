@@ -1,6 +1,6 @@
 //! Stdout, where it is a pipe to another program.
 
-use kinesis_fanout::CancellationToken;
+use kinesis_fanout::{CancellationToken, Handle};
 
 /// On a quiet stream no write would find out that `head` has left.
 pub(crate) fn stop_when_closed(stop: CancellationToken) {
@@ -17,18 +17,19 @@ pub(crate) fn stop_when_closed(stop: CancellationToken) {
     });
 }
 
-pub(crate) fn warn_of_loss(has_checkpoints: bool) {
+/// A start that fails has its one line to itself.
+pub(crate) fn warn_of_loss_once_ready(consumer: Handle) {
     #[cfg(unix)]
-    {
+    tokio::spawn(async move {
         use std::{fs::File, os::unix::fs::FileTypeExt};
         let kind = stdout().and_then(|stdout| File::from(stdout).metadata()).map(|it| it.file_type());
-        if has_checkpoints && kind.is_ok_and(|kind| kind.is_fifo()) {
+        if kind.is_ok_and(|kind| kind.is_fifo()) && consumer.ready().await.is_ok() {
             tracing::warn!(
                 "records count as done once they are in the pipe, so those that its reader has not \
                  processed when it crashes are lost. `--sink exec:COMMAND` waits for the command to succeed"
             );
         }
-    }
+    });
 }
 
 #[cfg(unix)]

@@ -18,6 +18,7 @@ async fn only_checkpoints_acknowledge_and_max_unacked_stalls_nothing() {
     for round in 1..=2 {
         let worker = sandbox.spawn(&format!("{KCL} --max-unacked 5"));
         until("all is read again", || sandbox.output().len() == round * 100).await;
+        assert_no_warning(worker.stderr());
         worker.terminate().await;
     }
 }

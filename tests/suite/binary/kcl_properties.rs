@@ -16,18 +16,20 @@ async fn the_file_works_however_it_was_saved_and_what_is_ignored_is_named() {
     kinesis.put(0..3);
     let text = format!(
         "{PROPERTIES}streamArn = arn:aws:kinesis:us-east-5:000000000000:stream/orders\nprocessingLanguage = C#\n\
-         AWSCredentialsProvider = DefaultAWSCredentialsProviderChain\nRetrievalMode = POLLING\nmetricsLevel: NONE\n"
+         AWSCredentialsProvider = DefaultAWSCredentialsProviderChain\nRetrievalMode = POLLING\nmetricsLevel: NONE\n\
+         workerId =\u{a0}café\n"
     );
     let windows = format!("\u{feff}{}", text.replace('\n', " \t\r\n"));
     let utf_16: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for file in [text.into_bytes(), windows.into_bytes(), utf_16] {
+    let latin_1 = text.chars().map(|letter| letter as u8).collect();
+    for file in [latin_1, text.into_bytes(), windows.into_bytes(), utf_16] {
         let sandbox = sandbox(&kinesis, "", "");
         fs::write(sandbox.path("app.properties"), file).unwrap();
         let worker = sandbox.spawn("kcl -p app.properties -l logback.xml --checkpoints ./db");
         sandbox.until_output(3).await;
         let ignored =
             "not to CloudWatch. Keys that are ignored: RetrievalMode, metricsLevel, processingLanguage\n";
-        assert_mentions(worker.stderr(), &[ignored, "Did you mean retrievalMode?"]);
+        assert_mentions(worker.stderr(), &[ignored, "Did you mean retrievalMode?", "the worker café\n"]);
         worker.terminate().await;
     }
 }

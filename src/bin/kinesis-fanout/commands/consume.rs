@@ -3,14 +3,14 @@ use std::num::NonZeroU64;
 use clap::{Args, builder::BoolishValueParser};
 use kinesis_fanout::{ConsumerBuilder, StartAt};
 
-use super::worker::WorkerOptions;
+use super::worker::{Output, WorkerOptions};
 use crate::{
     options::{
         AnySink, AwsOptions, Destination, ReadOptions, SinkOptions, Target, default_worker_id,
         time::{self, start},
         with_sink,
     },
-    pipe, signals,
+    signals,
 };
 
 pub(super) const EXAMPLES: &str = "\
@@ -53,12 +53,11 @@ impl Consume {
             return Ok(());
         };
         let (sink, builder) = prepared?;
-        let to_stdout = matches!(destination, Destination::Stdout);
-        if to_stdout {
-            pipe::stop_when_closed(stop.clone());
-            pipe::warn_of_loss(self.target.app.is_some());
-        }
-        with_sink!(sink, sink => self.worker.run(builder, sink, stop, to_stdout).await)
+        let output = match destination {
+            Destination::Stdout => Output::Stdout { has_checkpoints: self.target.app.is_some() },
+            _ => Output::Elsewhere,
+        };
+        with_sink!(sink, sink => self.worker.run(builder, sink, stop, output).await)
     }
 
     async fn prepare(

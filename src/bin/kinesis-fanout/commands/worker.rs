@@ -15,12 +15,19 @@ use crate::{
         FleetOptions, GapOptions, Tuning, Usage,
         values::{address, duration},
     },
-    report,
+    pipe, report,
     serve::Listener,
 };
 
 /// HTTP/1.1 takes a connection for each shard, and a child process four pipes.
 const OPEN_FILES: u64 = 65_536;
+
+/// Where the records go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Output {
+    Stdout { has_checkpoints: bool },
+    Elsewhere,
+}
 
 #[derive(Args)]
 pub(super) struct WorkerOptions {
@@ -48,7 +55,7 @@ impl WorkerOptions {
         builder: ConsumerBuilder,
         sink: impl Sink,
         stop: CancellationToken,
-        records_go_to_stdout: bool,
+        output: Output,
     ) -> anyhow::Result<()> {
         // With the old limit most streams still fit, and a failure to connect is reported.
         drop(rlimit::increase_nofile_limit(OPEN_FILES));
@@ -58,9 +65,15 @@ impl WorkerOptions {
         if let Some(listener) = listener {
             tracing::info!("the dashboard is at {}", listener.serve(&handle)?);
         }
+        if output != Output::Elsewhere {
+            pipe::stop_when_closed(stop.clone());
+        }
+        if output == (Output::Stdout { has_checkpoints: true }) {
+            pipe::warn_of_loss_once_ready(handle.clone());
+        }
         tokio::select! {
             outcome = consumer.deliver(sink, stop) => outcome.map_err(Usage::if_config),
-            () = self.report(handle, records_go_to_stdout && io::stdout().is_terminal()) => Ok(()),
+            () = self.report(handle, output != Output::Elsewhere && io::stdout().is_terminal()) => Ok(()),
         }
     }
 

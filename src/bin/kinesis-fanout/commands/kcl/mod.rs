@@ -11,7 +11,7 @@ use kinesis_fanout::{Consumer, ConsumerBuilder, FailurePolicy, sink::MultiLang};
 use properties::Properties;
 use settings::{Service, Settings};
 
-use super::worker::WorkerOptions;
+use super::worker::{Output, WorkerOptions};
 use crate::{
     options::{AwsOptions, Checkpoints, Usage, default_worker_id},
     signals,
@@ -66,7 +66,7 @@ impl Kcl {
             .timeout(settings.timeout.unwrap_or(Duration::MAX));
         let restarter = sink.clone();
         signals::on_hangup(move || restarter.restart())?;
-        self.worker.run(builder?, sink, stop, false).await
+        self.worker.run(builder?, sink, stop, Output::Elsewhere).await
     }
 
     /// The command line's options outrank the file's keys.
@@ -80,7 +80,7 @@ impl Kcl {
             .stream(&settings.stream)
             .app(&settings.app)
             .checkpoints(checkpoints.open(&connect(&settings.dynamodb, aws).await?))
-            .start_at(settings.start)
+            .initial_position(settings.start)
             .mode(settings.mode)
             .worker_id(settings.worker_id.clone().unwrap_or_else(default_worker_id))
             .lease_duration(settings.lease_duration)

@@ -7,6 +7,7 @@ use java_properties::PropertiesIter;
 
 const LARGEST_FILE: usize = 1 << 20;
 const LIKELY_TYPO: f64 = 0.85;
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 const CREDENTIALS: &str = "AwsCredentialsProvider";
 
 /// KCL's keys that have no meaning here, by their beginnings.
@@ -31,6 +32,10 @@ impl Properties {
         let mut bytes = Vec::new();
         File::open(path)?.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() <= LARGEST_FILE, "it is larger than 1 MiB, and so no properties file");
+        // The parser goes by a byte order mark, and without one reads ISO-8859-1, as Java does.
+        if str::from_utf8(&bytes).is_ok_and(|text| !text.starts_with(BYTE_ORDER_MARK)) {
+            bytes.splice(..0, BYTE_ORDER_MARK.bytes());
+        }
         let mut entries = Vec::new();
         let add = |key: String, value: String| {
             let key = match key.split_at_checked(CREDENTIALS.len()) {
