@@ -6,5 +6,9 @@ source localstack/services.sh
 
 cargo bench --bench measure --no-run
 # KCL keeps its leases in DynamoDB.
-if command -v javac >/dev/null; then start_localstack; fi
+if command -v javac >/dev/null; then
+    start_localstack
+    install_libraries
+    "$TEST_PYTHON" -m pip install -q --disable-pip-version-check --only-binary :all: kcl-rs==0.1.4
+fi
 cargo bench --quiet --bench measure -- "$@"

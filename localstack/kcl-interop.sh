@@ -1,13 +1,17 @@
 #!/usr/bin/env bash
 # Passes applications back and forth between the real KCL and kinesis-fanout on one lease table in
-# LocalStack, and checks that each turn reads exactly the records that are new. Needs a JDK and pip.
+# LocalStack, and checks that each turn reads exactly the records that are new. The last two
+# are one Python processor, under the real MultiLangDaemon and under `kinesis-fanout kcl`.
+# Needs a JDK, pip and npm. An argument picks a part: kcl-interop.sh [library|daemon]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source localstack/services.sh
 
-# With the tests, so that it shares their build of the dependencies.
-cargo build --quiet --all-features --bins --tests
-program=${CARGO_TARGET_DIR:-target}/debug/kinesis-fanout
+if [[ -z ${TEST_PROGRAM:-} ]]; then
+    # With the tests, so that it shares their build of the dependencies.
+    cargo build --quiet --all-features --bins --tests
+fi
+program=$(realpath "${TEST_PROGRAM:-${CARGO_TARGET_DIR:-target}/debug/kinesis-fanout}")
 start_localstack
 export AWS_ENDPOINT_URL=$TEST_ENDPOINT KINESIS_FANOUT_LOG_LEVEL=warn
 kcl() { localstack/kcl/run.sh "$TEST_ENDPOINT" "$TEST_ENDPOINT" "$@"; }
@@ -46,7 +50,58 @@ take_turns() {
     done
 }
 
-take_turns single-from-kcl a kcl fanout kcl
-take_turns single-from-fanout b fanout kcl fanout
-take_turns multi-from-kcl c,d kcl fanout kcl
-take_turns multi-from-fanout e,f fanout kcl fanout
+stop_runner() { [[ -z ${runner:-} ]] || kill "$runner" 2>/dev/null; }
+stops+=(stop_runner)
+
+# share_processor APP RUNNER...
+share_processor() {
+    local app=$1 folder=$scratch/$1 turn=0 name command deadline
+    shift
+    mkdir "$folder"
+    touch "$folder/put" "$folder/stdout"
+    cat >"$folder/app.properties" <<PROPERTIES
+executableName = $TEST_PYTHON $PWD/tests/fixtures/processor.py
+applicationName = $app
+streamName = $app
+regionName = us-east-1
+AwsCredentialsProvider = EnvironmentVariableCredentialsProvider
+initialPositionInStream = TRIM_HORIZON
+# By default the daemon takes two minutes to start, and does not wait for the last checkpoints.
+shardSyncIntervalMillis = 1000
+failoverTimeMillis = 3000
+shutdownGraceMillis = 60000
+PROPERTIES
+    JAVA_OPTS=-DtableOnly=true kcl "$app" "$app" 0
+    for name; do
+        turn=$((turn + 1))
+        seq -f "$turn-%g" 200 | tee -a "$folder/put" | "$program" put "$app" --create --shards 2
+        command=("$program" kcl app.properties)
+        [[ $name == fanout ]] || command=("$here/kcl/daemon.sh" app.properties "$TEST_ENDPOINT" "$TEST_ENDPOINT")
+        (cd "$folder" && exec "${command[@]}") &
+        runner=$! deadline=$((SECONDS + 600))
+        # This processor checkpoints at every third batch, so the turn's end rests on shutdownRequested.
+        until (($(grep -c "^$turn-" "$folder/stdout") >= 200)); do
+            kill -0 "$runner"
+            ((SECONDS < deadline)) || { echo "$app, turn $turn: $name did not read its records" >&2 && exit 1; }
+            sleep 0.2
+        done
+        stop_runner
+        # The JVM reports the signal.
+        wait "$runner" || [[ $name == daemon && $? == 143 ]]
+        runner=
+        cut -d ' ' -f 1 "$folder/stdout" | sort | diff - <(sort "$folder/put")
+        echo "$app, turn $turn: under $name the processor got the 200 new records, each once"
+    done
+}
+
+if [[ ${1:-library} == library ]]; then
+    take_turns single-from-kcl a kcl fanout kcl
+    take_turns single-from-fanout b fanout kcl fanout
+    take_turns multi-from-kcl c,d kcl fanout kcl
+    take_turns multi-from-fanout e,f fanout kcl fanout
+fi
+if [[ ${1:-daemon} == daemon ]]; then
+    install_libraries
+    share_processor processor-from-daemon daemon fanout daemon
+    share_processor processor-from-fanout fanout daemon fanout
+fi

@@ -3,18 +3,25 @@
 //! This process is the server. Each client is a process of its own, whose CPU time and memory are
 //! measured from outside.
 
+mod bound;
 mod client;
 mod delay;
+mod destination;
+mod isolation;
+#[path = "../../tests/suite/support/kpl.rs"]
+mod kpl;
+mod multilang;
 mod peers;
 mod scale;
 mod server;
 mod speed;
+mod tree;
 
 use futures::future::LocalBoxFuture;
 
 type Section = fn() -> LocalBoxFuture<'static, ()>;
 
-const SECTIONS: [(&str, Section); 7] = [
+const SECTIONS: &[(&str, Section)] = &[
     ("speed", || Box::pin(speed::compare())),
     ("delay", || Box::pin(delay::of_a_live_record())),
     ("fairness", || Box::pin(delay::beside_a_backfill())),
@@ -22,6 +29,12 @@ const SECTIONS: [(&str, Section); 7] = [
     ("memory", || Box::pin(scale::blocked_stdout())),
     ("shards", || Box::pin(scale::a_thousand_shards())),
     ("growth", || Box::pin(scale::ten_times_the_work())),
+    ("bound-shards", || Box::pin(bound::ten_thousand_shards())),
+    ("bound-aggregates", || Box::pin(bound::tiny_aggregates())),
+    ("bound-records", || Box::pin(bound::huge_records())),
+    ("stuck", || Box::pin(isolation::beside_stuck_shards())),
+    ("keys", || Box::pin(isolation::key_slots())),
+    ("multilang", || Box::pin(multilang::compare())),
 ];
 
 #[tokio::main]
@@ -33,7 +46,7 @@ async fn main() {
         return peers::run(peer.parse().unwrap(), consumer_arn, shards.parse().unwrap()).await;
     }
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    for (name, section) in SECTIONS {
+    for (name, section) in SECTIONS.iter().copied() {
         if arguments.is_empty() || arguments.iter().any(|wanted| wanted == name) {
             println!("\n## {name}\n");
             section().await;

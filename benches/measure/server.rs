@@ -21,6 +21,11 @@ pub struct Server {
     folder: TempDir,
 }
 
+/// The binary to measure: the one that Cargo built, unless `TEST_PROGRAM` names another.
+pub fn program() -> PathBuf {
+    std::env::var_os("TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_kinesis-fanout").into()).into()
+}
+
 /// JSON-like text, with the quotes that make JSON output escape.
 pub fn payload(size: usize) -> Bytes {
     let mut rng = fastrand::Rng::with_seed(1);
@@ -59,10 +64,30 @@ impl Server {
         self.folder.path().join(name)
     }
 
+    /// What makes a JVM trust this server, and speak JSON to it. Call it once.
+    pub async fn java_options(&self) -> String {
+        let (store, mut import) = (self.path("trust.p12"), Command::new("keytool"));
+        import
+            .args(["-importcert", "-noprompt", "-storepass", "secret", "-file"])
+            .arg(self.path("certificate.pem"));
+        assert!(import.arg("-keystore").arg(&store).output().await.unwrap().status.success());
+        format!(
+            "-Daws.cborEnabled=false -Djavax.net.ssl.trustStorePassword=secret -Djavax.net.ssl.trustStore={} -DlogLevel=OFF",
+            store.display()
+        )
+    }
+
     /// Under the usual limit on open files, as a hard limit that it cannot raise.
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", r#"ulimit -n 1024 && exec "$@""#, "sh"]).arg(program).env_clear().envs([
+        let mut command = self.client("/bin/sh");
+        command.args(["-c", r#"ulimit -n 1024 && exec "$@""#, "sh"]).arg(program);
+        command
+    }
+
+    /// Any program, in an environment that leads it to this server.
+    pub fn client(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs([
             ("AWS_ENDPOINT_URL", self.sim.endpoint()),
             ("AWS_REGION", "us-east-1"),
             ("AWS_ACCESS_KEY_ID", "test"),
@@ -75,7 +100,7 @@ impl Server {
     }
 
     pub fn product(&self, options: &str) -> Command {
-        let mut command = self.command(env!("CARGO_BIN_EXE_kinesis-fanout"));
+        let mut command = self.command(program());
         command.args(["consume", STREAM, "--from", "trim-horizon"]).args(options.split_whitespace());
         command
     }

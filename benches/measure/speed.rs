@@ -5,12 +5,10 @@ use tokio::{io::AsyncReadExt, process::Command};
 
 use crate::{
     client::{Client, Usage, medians},
+    kpl,
     peers::Peer,
     server::{STREAM, Server, payload},
 };
-
-#[path = "../../tests/suite/support/kpl.rs"]
-mod kpl;
 
 struct Workload {
     name: &'static str,
@@ -79,16 +77,7 @@ async fn prepare(workload: &Workload) -> Server {
 
 /// One run, whose CPU time counts from the first record on, which leaves the JVM's start out.
 async fn kcl(server: &Server, dynamodb: &str, records: usize) -> Usage {
-    let (store, app) = (server.path("trust.p12"), format!("bench-{}", fastrand::u32(..)));
-    let mut import = Command::new("keytool");
-    import
-        .args(["-importcert", "-noprompt", "-storepass", "secret", "-file"])
-        .arg(server.path("certificate.pem"));
-    assert!(import.arg("-keystore").arg(&store).output().await.unwrap().status.success());
-    let options = format!(
-        "-Daws.cborEnabled=false -Djavax.net.ssl.trustStorePassword=secret -Djavax.net.ssl.trustStore={} -DlogLevel=OFF",
-        store.display()
-    );
+    let (options, app) = (server.java_options().await, format!("bench-{}", fastrand::u32(..)));
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/localstack/kcl/run.sh"));
     command
         .args([server.sim.endpoint(), dynamodb, STREAM, &app, &records.to_string()])
