@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::{
-    Worker,
+    Scan, Worker,
     decision::Situation,
     journal::News,
     keeper::Keeper,
@@ -124,7 +124,8 @@ impl Coordinator {
                     }
                     self.table.observe(leases, Instant::now());
                     let mut review = Review::of(&self.table, &self.streams, self.clock.now())?;
-                    *worker.rows.lock() = std::mem::take(&mut review.rows).into();
+                    let rows = std::mem::take(&mut review.rows);
+                    *worker.last_scan.lock() = Some(Arc::new(Scan { began, rows }));
                     self.act(review, began, keepers).await
                 }
                 Err(error) => Err(error),

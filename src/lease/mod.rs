@@ -57,6 +57,15 @@ impl LeaseOptions {
 pub(crate) struct Row {
     pub(crate) lease: Lease,
     pub(crate) waits_for_parent: bool,
+    /// When its owner's last write was first seen.
+    pub(crate) changed: Instant,
+}
+
+/// The whole table as it was last read, which is the snapshot's view of the application.
+#[derive(Debug)]
+pub(crate) struct Scan {
+    pub(crate) began: Instant,
+    pub(crate) rows: Vec<Row>,
 }
 
 /// What the coordinator and the keepers of one worker share.
@@ -72,7 +81,7 @@ pub(crate) struct Worker {
     pub(crate) initialised: CancellationToken,
     /// Cancelled when shutdown can wait no longer for work in hand.
     pub(crate) drain_over: CancellationToken,
-    pub(crate) rows: Mutex<Arc<[Row]>>,
+    pub(crate) last_scan: Mutex<Option<Arc<Scan>>>,
     journal: journal::Journal,
     /// Renewals are aligned to this, so that a store can commit them together.
     epoch: Instant,
@@ -94,7 +103,7 @@ impl Worker {
             wake,
             initialised: CancellationToken::new(),
             drain_over: CancellationToken::new(),
-            rows: Mutex::default(),
+            last_scan: Mutex::default(),
             journal: Default::default(),
             epoch: Instant::now(),
         })

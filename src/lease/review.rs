@@ -61,7 +61,7 @@ impl Review {
             review.undecided |=
                 is_outdated || lacks_children || listing.has_holes || !(is_complete || missing.is_empty());
             let is_missing = |id| missing.iter().flatten().any(|row| row.key.shard_id() == id);
-            for Observed { lease, seen_twice, .. } in observed {
+            for Observed { lease, seen_twice, changed, .. } in observed {
                 let waits_for_parent =
                     lineage::waits_for_parent(lease, &rows) || lease.parents.iter().any(is_missing);
                 if lease.is_finished() {
@@ -73,7 +73,7 @@ impl Review {
                 } else if !waits_for_parent {
                     review.ready.push(lease.key.clone());
                 }
-                review.rows.push(Row { lease: lease.clone(), waits_for_parent });
+                review.rows.push(Row { lease: lease.clone(), waits_for_parent, changed: *changed });
             }
             if is_complete {
                 review.create.extend(missing);

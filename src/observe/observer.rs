@@ -76,8 +76,8 @@ impl Observer {
         }
     }
 
-    fn rows(&self) -> Arc<[Row]> {
-        self.worker.rows.lock().clone()
+    fn rows(&self) -> Vec<Row> {
+        self.worker.last_scan.lock().as_ref().map(|scan| scan.rows.clone()).unwrap_or_default()
     }
 
     pub(crate) async fn keep_sampling(self: Arc<Self>) {

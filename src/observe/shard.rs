@@ -100,7 +100,7 @@ pub(super) fn of_ours(row: &Row, us: &WorkerId, lane: &LaneSample, reading: Read
     ShardSnapshot { state, owner: Some(us.clone()), reading: Some(reading), ..of_others(row, us) }
 }
 
-pub(super) fn of_others(Row { lease, waits_for_parent }: &Row, us: &WorkerId) -> ShardSnapshot {
+pub(super) fn of_others(Row { lease, waits_for_parent, .. }: &Row, us: &WorkerId) -> ShardSnapshot {
     ShardSnapshot {
         stream: lease.key.stream().clone(),
         shard_id: lease.key.shard_id().clone(),
