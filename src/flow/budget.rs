@@ -31,14 +31,25 @@ pub(crate) struct Budget {
 #[derive(Debug)]
 struct State {
     usage: Usage,
-    /// In the order that they are served. Work finishes what is begun, and a small request should
-    /// not wait for hundreds of large ones.
-    lines: [FairQueue<Waiter>; 4],
+    lines: [FairQueue<Waiter>; Line::ALL.len()],
 }
 
-const SMALL_WORK: usize = 0;
-const LARGE_WORK: usize = 1;
-const SMALL_EVENTS: usize = 2;
+/// Work finishes what is begun, so nothing may stand before it, and a small request should not wait
+/// for hundreds of large ones.
+#[derive(Clone, Copy)]
+enum Line {
+    SmallWork,
+    LargeWork,
+    Windows,
+    SmallEvents,
+    LargeEvents,
+}
+
+impl Line {
+    /// In the order that they are served.
+    const ALL: [Self; 5] =
+        [Self::SmallWork, Self::LargeWork, Self::Windows, Self::SmallEvents, Self::LargeEvents];
+}
 
 #[derive(Debug)]
 struct Waiter {
@@ -145,12 +156,18 @@ impl Budget {
 }
 
 impl State {
-    fn line_for(&self, wanted: &Amounts) -> usize {
-        let small = match wanted.purpose() {
-            Purpose::Work | Purpose::Window => SMALL_WORK,
-            Purpose::Events => SMALL_EVENTS,
-        };
-        small + usize::from(!self.usage.is_small(wanted))
+    fn line_for(&self, wanted: &Amounts) -> Line {
+        match (wanted.purpose(), self.usage.is_small(wanted)) {
+            (Purpose::Work, true) => Line::SmallWork,
+            (Purpose::Work, false) => Line::LargeWork,
+            (Purpose::Window, _) => Line::Windows,
+            (Purpose::Events, true) => Line::SmallEvents,
+            (Purpose::Events, false) => Line::LargeEvents,
+        }
+    }
+
+    fn front(&self, line: Line) -> Option<&Waiter> {
+        self.lines[line as usize].front()
     }
 
     fn is_crowded(&self) -> bool {
@@ -158,16 +175,20 @@ impl State {
     }
 
     fn work_in_line(&self) -> usize {
-        self.lines[..=LARGE_WORK]
-            .iter()
-            .filter_map(FairQueue::front)
+        [Line::SmallWork, Line::LargeWork, Line::Windows]
+            .into_iter()
+            .filter_map(|line| self.front(line))
             .map(|waiter| waiter.wanted.work + waiter.wanted.windows)
             .sum()
     }
 
-    fn admits(&self, line: usize, wanted: &Amounts) -> bool {
+    fn admits(&self, line: Line, wanted: &Amounts) -> bool {
         // Small requests must not keep a large one from ever being alone.
-        let large = self.lines[line | 1].front().filter(|_| line & 1 == 0);
+        let large = match line {
+            Line::SmallWork => self.front(Line::LargeWork),
+            Line::SmallEvents => self.front(Line::LargeEvents),
+            Line::LargeWork | Line::Windows | Line::LargeEvents => None,
+        };
         !large.is_some_and(|waiter| self.usage.awaits_solitude(&waiter.wanted))
             && self.usage.admits(wanted, self.work_in_line())
     }
@@ -175,19 +196,19 @@ impl State {
     fn serve(&mut self) -> Vec<(oneshot::Sender<Reservation>, Reservation)> {
         let mut granted = Vec::new();
         // Serving or dropping a large request can free the small ones before it.
-        while let Some(line) = (0..self.lines.len()).find(|line| self.can_move(*line)) {
-            let cost = self.lines[line].front().map_or(0, |waiter| waiter.wanted.used());
-            if let Some(waiter) = self.lines[line].pop(cost).filter(|waiter| !waiter.reply.is_closed()) {
+        while let Some(line) = Line::ALL.into_iter().find(|line| self.can_move(*line)) {
+            let cost = self.front(line).map_or(0, |waiter| waiter.wanted.used());
+            if let Some(waiter) =
+                self.lines[line as usize].pop(cost).filter(|waiter| !waiter.reply.is_closed())
+            {
                 granted.push((waiter.reply, waiter.account.book(&mut self.usage, waiter.wanted)));
             }
         }
         granted
     }
 
-    fn can_move(&self, line: usize) -> bool {
-        self.lines[line]
-            .front()
-            .is_some_and(|waiter| waiter.reply.is_closed() || self.admits(line, &waiter.wanted))
+    fn can_move(&self, line: Line) -> bool {
+        self.front(line).is_some_and(|waiter| waiter.reply.is_closed() || self.admits(line, &waiter.wanted))
     }
 }
 
@@ -214,7 +235,7 @@ impl Account {
     pub(crate) fn try_take(self: &Arc<Self>, wanted: Amounts) -> Option<Reservation> {
         self.budget.change(|state| {
             let line = state.line_for(&wanted);
-            (state.lines[line].front().is_none() && state.admits(line, &wanted))
+            (state.front(line).is_none() && state.admits(line, &wanted))
                 .then(|| self.book(&mut state.usage, wanted))
         })
     }
@@ -228,7 +249,7 @@ impl Account {
         let (reply, receiver) = oneshot::channel();
         self.budget.change(|state| {
             let line = state.line_for(&wanted);
-            state.lines[line].push(&self.stream, Waiter { account: self.clone(), wanted, reply });
+            state.lines[line as usize].push(&self.stream, Waiter { account: self.clone(), wanted, reply });
         });
         self.budget.wanted.notify_waiters();
         match receiver.await {
@@ -329,6 +350,15 @@ mod tests {
         assert!(bulk.try_take(Amounts::event(1)).is_some());
         drop(first);
         assert!(live.take(Amounts::event(30)).now_or_never().is_some());
+    }
+
+    #[test]
+    fn a_window_that_waits_for_an_event_to_go_does_not_hold_up_that_events_work() {
+        let [reading, subscribing] = accounts(100, ["s", "s"]);
+        let _event = reading.try_take(Amounts::event(90)).unwrap();
+        let mut window = Box::pin(subscribing.take(Amounts { windows: 20, ..Amounts::default() }));
+        assert!(waits(&mut window));
+        assert!(reading.try_take(Amounts::work(5)).is_some());
     }
 
     #[test]
