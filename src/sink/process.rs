@@ -89,27 +89,31 @@ impl<R: AsyncRead + Unpin> Lines<R> {
     }
 
     /// The next line that is not blank; `None` at the end.
-    pub(super) async fn next(&mut self) -> Option<String> {
+    pub(super) async fn next(&mut self) -> Option<Vec<u8>> {
         loop {
             let mut line = Vec::new();
             let read: io::Result<usize> = (&mut self.0).take(LONGEST_LINE).read_until(b'\n', &mut line).await;
             read.ok().filter(|bytes| *bytes > 0)?;
             if !line.trim_ascii().is_empty() {
-                // A child's text must not steer the terminal.
-                return Some(String::from_utf8_lossy(line.trim_ascii_end()).replace(char::is_control, " "));
+                return Some(line);
             }
         }
     }
 }
 
+/// A child's text must not steer the terminal.
+pub(super) fn printable(line: &[u8]) -> String {
+    String::from_utf8_lossy(line.trim_ascii_end()).replace(char::is_control, " ")
+}
+
 /// Logs it to its end. Returns the start of the last line, which often says why the child failed,
 /// ready to be added to a message.
 pub(super) async fn log_stderr(stderr: Option<ChildStderr>, shard: ShardKey) -> String {
-    let (Some(mut lines), mut last) = (stderr.map(Lines::new), String::new()) else { return String::new() };
+    let (Some(mut lines), mut last) = (stderr.map(Lines::new), None) else { return String::new() };
     while let Some(line) = lines.next().await {
-        tracing::warn!(%shard, "stderr: {line}");
-        last = ": ".chars().chain(line.chars().take(QUOTED_CHARS)).collect();
+        tracing::warn!(%shard, "stderr: {}", printable(&line));
+        last = Some(line);
         tokio::task::consume_budget().await;
     }
-    last
+    last.map_or_else(String::new, |line| format!(": {:.QUOTED_CHARS$}", printable(&line)))
 }

@@ -15,7 +15,7 @@ use crate::{
     model::{Record, ShardKey},
     sink::{
         Link, SinkError,
-        process::{Group, Lines, log_stderr},
+        process::{Group, Lines, log_stderr, printable},
     },
 };
 
@@ -168,7 +168,7 @@ async fn read_messages(stdout: Option<ChildStdout>, messages: mpsc::Sender<FromC
     while let Some(line) = lines.next().await {
         match FromChild::parse(&line) {
             Some(message) => drop(messages.send(message).await),
-            None => tracing::info!(shard = %link.shard().key(), "stdout: {line}"),
+            None => tracing::info!(shard = %link.shard().key(), "stdout: {}", printable(&line)),
         }
         tokio::task::consume_budget().await;
     }

@@ -47,8 +47,8 @@ pub(super) struct FromChild {
 
 impl FromChild {
     /// `None` for stray output.
-    pub(super) fn parse(line: &str) -> Option<Self> {
-        let message: Self = serde_json::Deserializer::from_str(line).into_iter().next()?.ok()?;
+    pub(super) fn parse(line: &[u8]) -> Option<Self> {
+        let message: Self = serde_json::Deserializer::from_slice(line).into_iter().next()?.ok()?;
         matches!(message.action, Action::Checkpoint | Action::Status).then_some(message)
     }
 
@@ -140,7 +140,7 @@ mod tests {
             format!(r#"{{"action": "checkpoint", "sequenceNumber": "{number}", "subSequenceNumber": null}}"#),
             format!(r#"{{"sequenceNumber":{number},"action":"checkpoint","error":null}} and more"#),
         ] {
-            let reply = FromChild::parse(&line).unwrap().reply(Some(CheckpointError::LeaseLost));
+            let reply = FromChild::parse(line.as_bytes()).unwrap().reply(Some(CheckpointError::LeaseLost));
             let expected = format!(
                 r#"{{"action":"checkpoint","sequenceNumber":"{number}","subSequenceNumber":null,"error":"ShutdownException"}}"#
             );
@@ -149,7 +149,7 @@ mod tests {
         assert!(
             ["hello", "{}", "7", r#"{"action":"login"}"#, r#"{"action":"initialize"}"#]
                 .into_iter()
-                .all(|line| FromChild::parse(line).is_none())
+                .all(|line| FromChild::parse(line.as_bytes()).is_none())
         );
     }
 }
