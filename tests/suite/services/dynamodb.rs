@@ -58,14 +58,19 @@ async fn relay(
 #[tokio::test]
 #[ignore = "needs LocalStack"]
 async fn a_wrong_clock_a_table_that_is_slow_to_appear_and_throttling_are_ridden_out() {
-    let refusals = Mutex::new(vec![
+    let refusals = Arc::new(Mutex::new(vec![
         ("PutItem", "ProvisionedThroughputExceededException"),
         ("PutItem", "ResourceNotFoundException"),
         ("Scan", "ResourceNotFoundException"),
-    ]);
-    let relay = relay(move |operation, headers| match http::is_signed_ahead(headers) {
-        true => refusals.lock().pop_if(|next| next.0 == operation).map(|(_, code)| (code, "")),
-        false => Some(("InvalidSignatureException", "Signature expired")),
+    ]));
+    let late_signatures = Arc::new(Mutex::new(0));
+    let (to_come, late) = (refusals.clone(), late_signatures.clone());
+    let relay = relay(move |operation, headers| {
+        if http::is_signed_ahead(headers) {
+            return to_come.lock().pop_if(|next| next.0 == operation).map(|(_, code)| (code, ""));
+        }
+        *late.lock() += 1;
+        Some(("InvalidSignatureException", "Signature expired"))
     });
     let (relay, kinesis) = (relay.await, Kinesis::new(1).await);
     kinesis.put(0..10);
@@ -74,9 +79,8 @@ async fn a_wrong_clock_a_table_that_is_slow_to_appear_and_throttling_are_ridden_
         "consume orders --app app --checkpoints dynamodb://{} --from 1h --until-caught-up",
         unique_name()
     );
-    let finished = sandbox.run(&line).await;
-    assert_mentions(&finished.stderr, &["Signature expired"]);
-    assert_exactly_once(&find(finished.success()), 10);
+    assert_exactly_once(&find(sandbox.run(&line).await.success()), 10);
+    assert!(*late_signatures.lock() > 0 && refusals.lock().is_empty(), "{late_signatures:?} {refusals:?}");
 }
 
 #[tokio::test]
