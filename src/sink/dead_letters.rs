@@ -30,24 +30,34 @@ pub struct DeadLetters(Arc<Mutex<Keeper>>);
 
 #[derive(Debug)]
 enum Keeper {
-    File(PathBuf, Arc<File>),
+    File(PathBuf, Arc<LetterFile>),
     #[cfg(feature = "s3")]
     Objects(Storage),
 }
 
+#[derive(Debug)]
+struct LetterFile {
+    file: File,
+    /// Set if the process writes to the same file as its stdout or stderr.
+    shared_with: Option<Output>,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(unix), expect(dead_code))]
+enum Output {
+    Stdout,
+    Stderr,
+}
+
 impl DeadLetters {
-    /// Appends to a file, which is created now if need be.
+    /// Appends to a file, which is created now if need be. It may be the process's stdout or stderr.
     ///
     /// # Errors
     ///
     /// If it cannot be opened.
     pub fn in_file(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = path.as_ref();
-        let mut file = File::options().create(true).append(true).open(path)?;
-        if ends_in_mid_line(path) {
-            writeln!(file)?;
-        }
-        Ok(Self(Arc::new(Keeper::File(path.into(), file.into()).into())))
+        Ok(Self(Arc::new(Keeper::File(path.into(), LetterFile::open(path)?.into()).into())))
     }
 
     /// Makes an object of each letter, named as those of [`Objects`](super::Objects) are.
@@ -75,7 +85,7 @@ impl DeadLetters {
         match &*keeper {
             Keeper::File(path, file) => {
                 let file = file.clone();
-                (tokio::task::spawn_blocking(move || append(&file, &line)).await?).map_err(|error| {
+                (tokio::task::spawn_blocking(move || file.append(&line)).await?).map_err(|error| {
                     format!("cannot write to the dead-letter file {}: {error}", path.display())
                 })?;
             }
@@ -92,10 +102,48 @@ impl DeadLetters {
     }
 }
 
-fn append(mut file: &File, line: &Text) -> io::Result<()> {
-    let before = file.metadata()?;
-    // A pipe or a device has nothing to sync.
-    (line.write_to(&mut file).and_then(|()| if before.is_file() { file.sync_data() } else { Ok(()) }))
-        // Half a line would spoil the next one.
-        .inspect_err(|_| drop(file.set_len(before.len())))
+impl LetterFile {
+    fn open(path: &Path) -> io::Result<Self> {
+        #[cfg(unix)]
+        if let Some(shared) = Self::among_outputs(path) {
+            return Ok(shared);
+        }
+        let mut file = File::options().create(true).append(true).open(path)?;
+        if ends_in_mid_line(path) {
+            writeln!(file)?;
+        }
+        Ok(Self { file, shared_with: None })
+    }
+
+    /// Opened a second time, a file has an offset of its own, and the output overwrites the letters.
+    #[cfg(unix)]
+    fn among_outputs(path: &Path) -> Option<Self> {
+        use std::os::{fd::AsFd, unix::fs::MetadataExt};
+        let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
+        let wanted = identity(path.metadata().ok()?);
+        let (stdout, stderr) = (io::stdout(), io::stderr());
+        [(Output::Stdout, stdout.as_fd()), (Output::Stderr, stderr.as_fd())].into_iter().find_map(
+            |(output, descriptor)| {
+                let file = File::from(descriptor.try_clone_to_owned().ok()?);
+                (identity(file.metadata().ok()?) == wanted)
+                    .then_some(Self { file, shared_with: Some(output) })
+            },
+        )
+    }
+
+    fn append(&self, line: &Text) -> io::Result<()> {
+        let before = self.file.metadata()?;
+        // A pipe or a device has nothing to sync.
+        let sync = |()| if before.is_file() { self.file.sync_data() } else { Ok(()) };
+        // The lock keeps other lines out of the middle of a long letter.
+        let write_whole = |out: &mut dyn Write| line.write_to(out).and_then(|()| out.flush());
+        match self.shared_with {
+            Some(Output::Stdout) => write_whole(&mut io::stdout().lock()).and_then(sync),
+            Some(Output::Stderr) => write_whole(&mut io::stderr().lock()).and_then(sync),
+            // Half a line would spoil the next one.
+            None => write_whole(&mut &self.file)
+                .and_then(sync)
+                .inspect_err(|_| drop(self.file.set_len(before.len()))),
+        }
+    }
 }

@@ -35,6 +35,30 @@ async fn a_record_that_does_not_unpack_or_is_too_large_stops_it_or_becomes_a_dea
 }
 
 #[tokio::test]
+async fn dead_letters_share_a_redirected_stdout_or_stderr_line_by_line() {
+    let kinesis = Kinesis::new(2).await;
+    for shard in 0..2 {
+        kinesis.put_bulk(shard, shard as u64 * 10..shard as u64 * 10 + 10, 200_000);
+        kinesis
+            .sim
+            .put_to_shard(STREAM, &kinesis.shards[shard], None, gzip(data(20 + shard as u64).as_bytes()))
+            .unwrap();
+    }
+    let sandbox = Sandbox::new(&kinesis);
+    for place in ["/dev/stderr", "/dev/stdout"] {
+        let mut command = sandbox.command(&format!(
+            "consume orders --from 1h --until-caught-up --decompress gzip --log-format json --dead-letter {place}"
+        ));
+        let worker = sandbox.start(command.stdout(fs::File::create(sandbox.path("out")).unwrap()));
+        let both = worker.wait().await.failure(0) + &sandbox.read("out");
+        assert!(both.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{place}");
+        let mut numbers = find(both);
+        numbers.sort();
+        assert_exactly_once(&numbers, 22);
+    }
+}
+
+#[tokio::test]
 async fn cloudwatch_logs_become_one_line_for_each_event() {
     let kinesis = Kinesis::new(1).await;
     for kind in ["CONTROL_MESSAGE", "DATA_MESSAGE", "SOMETHING_ELSE"] {
