@@ -22,6 +22,9 @@ use super::{
 /// A script that fails seldom says whether the records or the moment were at fault.
 const EXEC_ATTEMPTS: u32 = 3;
 const EXEC_TIMEOUT: Duration = Duration::from_secs(60);
+const HTTP_TIMEOUT: Duration = Duration::from_secs(30);
+const ROLL_SIZE: usize = 32 << 20;
+const ROLL_AGE: Duration = Duration::from_secs(30);
 /// A bucket that is slower to answer is looked at again by the first shard.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -40,12 +43,12 @@ pub(crate) struct SinkOptions {
     /// Requests or commands under way at once for one shard. Order then holds for each partition key
     #[arg(long, env = "KINESIS_FANOUT_KEY_CONCURRENCY", default_value = "1", value_name = "N")]
     pub(crate) key_concurrency: NonZeroUsize,
-    /// Close an object at this size before compression, or when memory is short
-    #[arg(long, env = "KINESIS_FANOUT_ROLL_SIZE", default_value = "32MiB", value_name = "SIZE", value_parser = size)]
-    roll_size: Size,
-    /// Close an object this long after its first record
-    #[arg(long, env = "KINESIS_FANOUT_ROLL_AGE", default_value = "30s", value_name = "TIME", value_parser = duration)]
-    roll_age: Duration,
+    /// Close an object at this size before compression, or when memory is short [default: 32MiB]
+    #[arg(long, env = "KINESIS_FANOUT_ROLL_SIZE", value_name = "SIZE", value_parser = size)]
+    roll_size: Option<Size>,
+    /// Close an object this long after its first record [default: 30s]
+    #[arg(long, env = "KINESIS_FANOUT_ROLL_AGE", value_name = "TIME", value_parser = duration)]
+    roll_age: Option<Duration>,
     /// Compress each object
     #[arg(long, env = "KINESIS_FANOUT_COMPRESS", default_value = "none", value_name = "CODEC", value_parser = keyword::<Codec>())]
     compress: Codec,
@@ -61,9 +64,9 @@ pub(crate) struct SinkOptions {
     /// What a request of the HTTP sink carries [default: lines]
     #[arg(long, env = "KINESIS_FANOUT_HTTP_BODY", value_name = "SHAPE", value_parser = keyword::<Shape>())]
     http_body: Option<Shape>,
-    /// How long a request of the HTTP sink may take before it is tried again
-    #[arg(long, env = "KINESIS_FANOUT_HTTP_TIMEOUT", default_value = "30s", value_name = "TIME", value_parser = duration)]
-    http_timeout: Duration,
+    /// How long a request of the HTTP sink may take before it is tried again [default: 30s]
+    #[arg(long, env = "KINESIS_FANOUT_HTTP_TIMEOUT", value_name = "TIME", value_parser = duration)]
+    http_timeout: Option<Duration>,
     /// How long a run of the exec: sink's command may take before it is killed and tried again [default: 60s]
     #[arg(long, env = "KINESIS_FANOUT_EXEC_TIMEOUT", value_name = "TIME", value_parser = duration)]
     exec_timeout: Option<Duration>,
@@ -139,6 +142,16 @@ impl SinkOptions {
                 "--dead-letter takes a file or s3://BUCKET/PREFIX. For stderr, write /dev/stderr",
             ),
         ];
+        // These were once accepted with any sink, so they are no usage error.
+        let idle = [
+            ("--header", !self.headers.is_empty() && !posts),
+            ("--http-timeout", self.http_timeout.is_some() && !posts),
+            ("--roll-size", self.roll_size.is_some() && !writes_objects),
+            ("--roll-age", self.roll_age.is_some() && !writes_objects),
+        ];
+        for (option, _) in idle.into_iter().filter(|(_, is_idle)| *is_idle) {
+            tracing::warn!("{option} has no effect with this sink");
+        }
         match misfits.into_iter().find(|(is_misfit, _)| *is_misfit) {
             Some((_, complaint)) => Err(Usage::error(complaint)),
             None => Ok(destination),
@@ -177,7 +190,8 @@ impl SinkOptions {
     }
 
     async fn objects(&self, objects: Objects) -> anyhow::Result<AnySink> {
-        let objects = objects.roll_size(self.roll_size.bytes("--roll-size")).roll_age(self.roll_age);
+        let objects = (objects.roll_age(self.roll_age.unwrap_or(ROLL_AGE)))
+            .roll_size(self.roll_size.map_or(ROLL_SIZE, |size| size.bytes("--roll-size")));
         fail_early(objects.check()).await?;
         Ok(AnySink::Objects(match self.compress {
             Codec::None => objects,
@@ -200,7 +214,9 @@ impl SinkOptions {
             Some(Shape::Single) => HttpBody::Single,
         };
         Ok(AnySink::Http(
-            http.body(body).timeout(self.http_timeout).refuses_with_500(self.max_attempts.is_some()),
+            http.body(body)
+                .timeout(self.http_timeout.unwrap_or(HTTP_TIMEOUT))
+                .refuses_with_500(self.max_attempts.is_some()),
         ))
     }
 }
