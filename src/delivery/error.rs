@@ -21,6 +21,9 @@ pub(super) enum Kind {
     /// The first record that was not written is at fault, and always will be.
     Unfit,
     Lost,
+    /// As `Lost`, but on purpose, and so no failure.
+    #[cfg_attr(not(all(unix, feature = "multilang")), expect(dead_code))]
+    Replaced,
     Fatal,
     /// From [`Link::reserve`](super::Link::reserve): the shard is stopping.
     Interrupted,
@@ -51,6 +54,11 @@ impl SinkError {
     /// All that the writer had not made safe is gone. A new one starts from the last safe position.
     pub fn lost(cause: impl Into<BoxError>) -> Self {
         Self::new(Kind::Lost, cause)
+    }
+
+    #[cfg(all(unix, feature = "multilang"))]
+    pub(crate) fn replaced() -> Self {
+        Self::new(Kind::Replaced, "the writer was stopped, as asked")
     }
 
     /// It needs a person, so the consumer stops.

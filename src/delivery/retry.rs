@@ -121,8 +121,10 @@ impl Caller {
                 *records = records.slice(error.written.min(records.len().saturating_sub(1))..records.len());
             }
             refusals = if error.written > 0 { 0 } else { refusals } + u32::from(error.kind == Kind::Refused);
-            if error.kind == Kind::Interrupted {
-                return Err(Failure::Halt(Halt::Stopping));
+            match error.kind {
+                Kind::Interrupted => return Err(Failure::Halt(Halt::Stopping)),
+                Kind::Replaced => return Err(Failure::Halt(self.start_over(call, error).await)),
+                _ => {}
             }
             let text = self.note_failure(&error);
             match error.kind {
@@ -135,7 +137,7 @@ impl Caller {
                     return Err(Failure::Halt(self.start_over(call, error).await));
                 }
                 Kind::Lost => self.writer = None,
-                Kind::Unavailable | Kind::Interrupted => {}
+                Kind::Unavailable | Kind::Interrupted | Kind::Replaced => {}
             }
             self.driver.warnings.retrying(self.lane.key(), &text);
             self.pause(error.retry_after, call.outlasts_a_stop()).await;
@@ -229,8 +231,10 @@ impl Caller {
         if lane.rewind() && is_too_late {
             return self.give_up(call, error);
         }
-        self.driver.warnings.retrying(self.lane.key(), &describe(&*error.cause));
-        self.pause(error.retry_after, false).await;
+        if error.kind == Kind::Lost {
+            self.driver.warnings.retrying(self.lane.key(), &describe(&*error.cause));
+            self.pause(error.retry_after, false).await;
+        }
         Halt::Rewound
     }
 

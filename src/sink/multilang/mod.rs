@@ -84,6 +84,7 @@ impl MultiLang {
     /// Gives every processor of this sink and its clones a last checkpoint, and starts it again, as
     /// new code needs.
     pub fn restart(&self) {
+        tracing::info!("restarting the record processors");
         self.restarts.send_replace(());
     }
 }
@@ -140,7 +141,7 @@ impl Writer for Processor {
         }
         if self.restarts.has_changed().unwrap_or(false) {
             self.close(StopReason::Shutdown).await?;
-            return Err(SinkError::lost("the record processor was stopped, as asked"));
+            return Err(SinkError::replaced());
         }
         Ok(())
     }

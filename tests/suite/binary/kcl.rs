@@ -115,12 +115,16 @@ async fn ctrl_c_and_a_restart_by_sighup_give_each_child_its_last_checkpoint() {
     let kinesis = Kinesis::new(2).await;
     let sandbox = sandbox(&kinesis, "", "processRecords() { keep; }");
     kinesis.put(0..20);
-    let worker = sandbox.start(sandbox.command(KCL).process_group(0));
+    let worker = sandbox.start(sandbox.command(&format!("{KCL} --listen 0")).process_group(0));
     sandbox.until_output(20).await;
     worker.signal(Signal::SIGHUP);
     until("both have started again", || sandbox.read("ids").lines().count() == 4).await;
     kinesis.put(20..40);
     sandbox.until_output(40).await;
+    assert_no_warning(worker.stderr());
+    let metrics = http::get(format!("{}/metrics", worker.url().await)).await.1;
+    let failures = metrics.lines().filter(|line| line.starts_with("kinesis_fanout_handler_failures_total"));
+    assert_eq!(failures.map(|line| line.ends_with(" 0")).collect::<Vec<_>>(), [true, true]);
     killpg(nix::unistd::Pid::from_raw(worker.child.id().unwrap() as i32), Signal::SIGINT).unwrap();
     worker.wait().await.success();
     assert_eq!(
