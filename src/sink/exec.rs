@@ -19,8 +19,8 @@ use crate::format::{Format, Text};
 const BATCH_BYTES: usize = 1 << 20;
 /// One run's input ends with the line that takes it past this.
 const INPUT_BYTES: usize = 4 << 20;
-/// The pipes. Charging them is also what limits the commands that run at once.
-const PROCESS_BYTES: usize = 256 << 10;
+/// A pipe. Charging it is also what limits the commands that run at once.
+const PROCESS_BYTES: usize = 64 << 10;
 /// `EX_TEMPFAIL` of sysexits.h.
 const TRY_AGAIN: i32 = 75;
 /// Something that has left the process group may keep stderr open.

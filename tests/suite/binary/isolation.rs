@@ -72,6 +72,21 @@ async fn healthy_records_pass_shards_that_hang_or_fail_and_those_then_lose_nothi
 }
 
 #[tokio::test]
+async fn commands_that_hang_leave_memory_for_a_healthy_shards_command() {
+    // As much budget for each as 200 shards have of 64 MiB.
+    let kinesis = Kinesis::new(26).await;
+    (0..25).for_each(|shard| kinesis.put_bulk(shard, shard as u64 * 50..shard as u64 * 50 + 50, 20_000));
+    let script =
+        format!("[ $KINESIS_SHARD_ID = {} ] && exec cat; echo >> hung; exec sleep 600", kinesis.shards[25]);
+    let sandbox = Sandbox::new(&kinesis).with_script("script", &script);
+    let _worker =
+        sandbox.spawn("consume orders --from 1h --max-memory 8MiB --exec-timeout 1h --sink exec:script");
+    until("each is stuck", || sandbox.read("hung").len() == 25).await;
+    kinesis.put_bulk(25, HEALTHY..HEALTHY + 3, 1000);
+    sandbox.until_output(3).await;
+}
+
+#[tokio::test]
 async fn a_stream_that_cannot_start_or_subscribe_holds_up_no_other() {
     for operation in [Operation::DescribeStreamSummary, Operation::ListShards, Operation::SubscribeToShard] {
         let kinesis = Kinesis::new(200).await;

@@ -54,11 +54,12 @@ async fn records_that_grow_a_thousandfold_stay_within_the_bound_in_every_stuck_s
     }
     let deaf = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let s3 = S3::new(|call| error(503, "SlowDown").filter(|_| call.method == "PUT")).await;
-    let sandbox = s3.sandbox(&kinesis);
+    let sandbox = s3.sandbox(&kinesis).with_script("hang", "exec sleep 600");
     std::fs::create_dir(sandbox.path("out"))
         .and(std::fs::write(sandbox.path("out/orders"), "in the way"))
         .unwrap();
-    for sink in ["stdout", "./out", "s3://bucket", &format!("http://{}", deaf.local_addr().unwrap())] {
+    let http = format!("http://{}", deaf.local_addr().unwrap());
+    for sink in ["stdout", "./out", "s3://bucket", &http, "exec:hang"] {
         let mut command = sandbox.command(&line(&format!("--decompress gzip --sink {sink}")));
         assert_within_the_bound(&sandbox.start(command.stdout(Stdio::piped())), sink).await;
     }
