@@ -21,6 +21,7 @@ use super::{
     lineage::{self, Origin},
     review::Review,
     table::Table,
+    watch::{Pause, Peers, Watch},
 };
 use crate::{
     clock::ServiceClock,
@@ -51,6 +52,7 @@ pub(crate) struct Coordinator {
     clock: Arc<ServiceClock>,
     rng: fastrand::Rng,
     table: Table,
+    watch: Watch,
     held: Arc<Mutex<HashMap<ShardKey, Arc<Lane>>>>,
     /// See [`Situation::claimed`].
     claimed: BTreeSet<ShardKey>,
@@ -71,6 +73,7 @@ impl Coordinator {
             clock,
             rng: fastrand::Rng::with_seed(seed),
             table: Table::default(),
+            watch: Watch::default(),
             held: Arc::default(),
             claimed: BTreeSet::new(),
             has_balanced: false,
@@ -131,37 +134,44 @@ impl Coordinator {
                 Err(error) => Err(error),
             };
             worker.journal.log();
-            let next = match outcome {
-                Ok(next) => next,
+            let pause = match outcome {
+                Ok(pause) => pause,
                 Err(error) if error.is_transient() => {
                     self.table.interrupt();
-                    Instant::now() + interval / 4
+                    Pause::Until(Instant::now() + interval / 4)
                 }
                 Err(error) => return Err(error.into()),
             };
             let earliest = began + SHORTEST_ROUND.mul_f64(1.0 + self.rng.f64());
-            let pause = async {
-                tokio::select! {
-                    () = sleep_until(next) => {}
-                    () = worker.wake.notified() => {}
-                    () = worker.flow.reached_tip.notified() => {}
-                }
-                sleep_until(earliest).await;
-            };
-            stop.run_until_cancelled(pause).await;
+            stop.run_until_cancelled(self.pause(pause, earliest)).await;
         }
     }
 
-    /// Returns when the next round is due.
+    async fn pause(&mut self, pause: Pause, earliest: Instant) {
+        let Self { worker, watch, rng, .. } = self;
+        let its_time = async {
+            match pause {
+                Pause::Until(time) => sleep_until(time).await,
+                Pause::Watching(rows) => watch.watch(worker, rows, rng.f64()).await,
+            }
+        };
+        tokio::select! {
+            () = its_time => {}
+            () = worker.wake.notified() => watch.alarm(),
+            () = worker.flow.reached_tip.notified() => {}
+        }
+        sleep_until(earliest).await;
+    }
+
     async fn act(
         &mut self,
         review: Review,
         scanned: Instant,
         keepers: &mpsc::UnboundedSender<Keeper>,
-    ) -> Result<Instant, StoreError> {
+    ) -> Result<Pause, StoreError> {
         let worker = self.worker.clone();
         if !review.create.is_empty() {
-            return self.create_rows(&review.create, scanned).await.map(|()| scanned);
+            return self.create_rows(&review.create, scanned).await.map(|()| Pause::Until(scanned));
         }
         write_all(review.delete.iter().map(|row| worker.store.delete(row)).collect()).await?;
 
@@ -171,6 +181,12 @@ impl Coordinator {
             held: &self.held.lock(),
             claimed: &self.claimed,
             is_first_round: !self.has_balanced,
+            // Of a large table, few of the others are looking.
+            courtesy: if self.table.is_large() {
+                worker.options.interval() / 2
+            } else {
+                worker.options.renewal_missed()
+            },
             scanned,
         }
         .decide(&mut self.rng);
@@ -190,7 +206,20 @@ impl Coordinator {
         self.claimed = decision.claimed;
         let all_applied =
             self.take_all(&decision.take, keepers).await? & self.request_all(&decision.request).await?;
-        Ok(if all_applied && !review.rescan { decision.next_expiry.unwrap_or(due).min(due) } else { scanned })
+        if !all_applied || review.rescan {
+            return Ok(Pause::Until(scanned));
+        }
+        let due = decision.next_expiry.unwrap_or(due).min(due);
+        if !self.table.is_large() {
+            return Ok(Pause::Until(due));
+        }
+        let peers = {
+            let held = self.held.lock();
+            let unheld = review.ready.iter().filter(|key| !held.contains_key(key));
+            Peers::of(unheld.filter_map(|key| self.table.get(key)), &worker.options, scanned)
+        };
+        let is_idle = !is_waiting && decision.take.is_empty();
+        Ok(self.watch.after_scan(&worker, &peers, scanned, due, is_idle).await)
     }
 
     async fn create_rows(&self, layers: &[Vec<Lease>], scanned: Instant) -> Result<(), StoreError> {

@@ -30,6 +30,8 @@ pub(super) struct Situation<'a> {
     pub(super) claimed: &'a BTreeSet<ShardKey>,
     /// In the first round, every row in our name counts as left by our own last run.
     pub(super) is_first_round: bool,
+    /// How long a free row is left to the others, once we have our share.
+    pub(super) courtesy: Duration,
     /// Expiry is judged by when the scan began: the counter had not moved by then.
     pub(super) scanned: Instant,
 }
@@ -41,7 +43,7 @@ pub(super) struct Decision {
     pub(super) claimed: BTreeSet<ShardKey>,
     pub(super) expected_shards: usize,
     pub(super) is_caught_up: bool,
-    /// When the first of the others' leases would run out.
+    /// When the first of the others' leases would run out, or a free row be overdue.
     pub(super) next_expiry: Option<Instant>,
 }
 
@@ -52,7 +54,7 @@ impl Situation<'_> {
         let holders: Vec<_> = self.ready.iter().map(|row| self.holder(row)).collect();
         let moves = balance::plan(&holders, self.options.max_shards, rng);
         let mut rows = self.ready.iter().zip(&holders);
-        let others = rows.clone().filter(|(_, holder)| holder.is_another());
+        let expiries = rows.clone().filter_map(|(row, holder)| self.expiry(row, holder));
         let chosen =
             |indices: Vec<usize>| indices.into_iter().map(|index| self.ready[index].lease.clone()).collect();
         Decision {
@@ -60,7 +62,7 @@ impl Situation<'_> {
             request: chosen(moves.request),
             claimed,
             expected_shards: moves.expected,
-            next_expiry: others.map(|(row, _)| row.changed + self.options.duration).min(),
+            next_expiry: expiries.min(),
             is_caught_up: self.options.until_caught_up
                 && rows.all(|(row, holder)| self.is_caught_up(row, holder)),
         }
@@ -83,7 +85,7 @@ impl Situation<'_> {
     fn holder<'a>(&self, row: &'a Observed) -> Holder<'a> {
         let (lease, options) = (&row.lease, self.options);
         let unchanged = self.scanned.saturating_duration_since(row.changed);
-        let nobody = |free_for: Duration| Holder::Nobody { overdue: free_for > options.interval() * 5 / 4 };
+        let nobody = |free_for: Duration| Holder::Nobody { overdue: free_for >= self.courtesy };
         let held = self.held.contains_key(&lease.key);
         match (&lease.owner, &lease.requested_by) {
             (_, Some(requester)) if held && !self.is_us(requester) => Holder::Promised(requester),
@@ -95,6 +97,14 @@ impl Situation<'_> {
             (_, Some(requester)) => Holder::Promised(requester),
             (Some(same_id), None) if self.is_us(same_id) => Holder::Promised(same_id),
             (Some(owner), None) => Holder::Other(owner),
+        }
+    }
+
+    fn expiry(&self, row: &Observed, holder: &Holder<'_>) -> Option<Instant> {
+        let free = row.changed + row.lease.owner.as_ref().map_or(Duration::ZERO, |_| self.options.duration);
+        match holder {
+            Holder::Nobody { overdue: false } => Some(free + self.courtesy),
+            _ => holder.is_another().then_some(free),
         }
     }
 

@@ -29,7 +29,7 @@ pub(super) struct Keeper {
 
 enum Renewal {
     Kept,
-    /// Still ours, but the counter had moved: by a request, or by a write whose reply was lost.
+    /// Still ours, but the counter had moved: by a request, a nudge, or a write whose reply was lost.
     Outdated,
     Over,
 }
@@ -128,10 +128,6 @@ impl Keeper {
 
     async fn reread(&mut self, leaving: bool) -> Result<Renewal, StoreError> {
         let stored = self.worker.store.get(&self.lease.key).await?;
-        // The token tells our holding from that of another process with the same id.
-        let is_ours = |stored: &Lease| {
-            stored.owner == self.lease.owner && stored.fencing_token == self.lease.fencing_token
-        };
         let was_valid = Instant::now() < self.worker.options.valid_until(self.renewed);
         let loss = match &stored {
             Some(stored) if stored.owner == self.lease.owner => News::LostToSameId,
@@ -140,7 +136,8 @@ impl Keeper {
             }
             _ => News::Lost,
         };
-        if let Some(stored) = stored.filter(is_ours) {
+        if let Some(stored) = stored.filter(|stored| stored.is_same_tenure(&self.lease)) {
+            self.worker.nudged.notify_one();
             self.adopt(stored);
             return Ok(Renewal::Outdated);
         }

@@ -12,6 +12,7 @@ mod review;
 #[cfg(test)]
 mod simulation;
 mod table;
+mod watch;
 
 use std::{sync::Arc, time::Duration};
 
@@ -35,9 +36,14 @@ pub(crate) struct LeaseOptions {
 }
 
 impl LeaseOptions {
-    /// How often leases are renewed, and the table scanned.
+    /// How often leases are renewed, and a small table scanned.
     fn interval(&self) -> Duration {
         self.duration / 3
+    }
+
+    /// A row that stands still for this long has missed a renewal.
+    fn renewal_missed(&self) -> Duration {
+        self.interval() * 5 / 4
     }
 
     /// A write that hangs can be tried again before its lease lapses.
@@ -82,6 +88,8 @@ pub(crate) struct Worker {
     /// Cancelled when shutdown can wait no longer for work in hand.
     pub(crate) drain_over: CancellationToken,
     pub(crate) last_scan: Mutex<Option<Arc<Scan>>>,
+    /// Notified when another worker has written to a row of ours.
+    nudged: Notify,
     journal: journal::Journal,
     /// Renewals are aligned to this, so that a store can commit them together.
     epoch: Instant,
@@ -104,6 +112,7 @@ impl Worker {
             initialised: CancellationToken::new(),
             drain_over: CancellationToken::new(),
             last_scan: Mutex::default(),
+            nudged: Notify::new(),
             journal: Default::default(),
             epoch: Instant::now(),
         })

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
-use super::lineage::Rows;
+use super::{lineage::Rows, watch::MOST_ROWS_TO_SCAN};
 use crate::{
     model::{ShardKey, StreamName},
     store::Lease,
@@ -20,23 +20,29 @@ pub(super) struct Observed {
     pub(super) changed: Instant,
     /// Its owner has been seen to write.
     pub(super) owner_has_renewed: bool,
+    /// Its present owner's last renewal came after this, if one has been seen.
+    pub(super) renewed_after: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Table {
     rows: BTreeMap<ShardKey, Observed>,
     interrupted: bool,
+    last_scan: Option<Instant>,
 }
 
 impl Table {
     /// `now` is when the scan returned, which is after every write that it shows.
     pub(super) fn observe(&mut self, leases: Vec<Lease>, now: Instant) {
         let interrupted = std::mem::take(&mut self.interrupted);
+        let last_scan = self.last_scan.replace(now);
         let rows = leases.into_iter().map(|lease| {
             let before = self.rows.get(&lease.key);
             let renewed = before.is_some_and(|before| is_heartbeat(&before.lease, &lease));
             let observed = Observed {
                 seen_twice: before.is_some(),
+                renewed_after: (before.filter(|before| before.lease.is_same_tenure(&lease)))
+                    .and_then(|before| if renewed { last_scan } else { before.renewed_after }),
                 changed: before.filter(|_| !renewed && !interrupted).map_or(now, |before| before.changed),
                 owner_has_renewed: renewed || before.is_some_and(|before| before.owner_has_renewed),
                 lease,
@@ -49,6 +55,11 @@ impl Table {
     /// After an outage every lease gets its full time again: its owner could not renew either.
     pub(super) fn interrupt(&mut self) {
         self.interrupted = true;
+    }
+
+    /// Whether it is cheaper to watch than to scan.
+    pub(super) fn is_large(&self) -> bool {
+        self.rows.len() > MOST_ROWS_TO_SCAN
     }
 
     pub(super) fn get(&self, key: &ShardKey) -> Option<&Observed> {

@@ -61,6 +61,11 @@ impl Lease {
         self.stream_created.is_some_and(|ours| ours != created)
     }
 
+    /// The token tells one holding from the next, even if both are under one worker's id.
+    pub(crate) fn is_same_tenure(&self, other: &Self) -> bool {
+        self.owner == other.owner && self.fencing_token == other.fencing_token
+    }
+
     pub(crate) fn generation(&self) -> u64 {
         self.counter >> GENERATION_SHIFT
     }

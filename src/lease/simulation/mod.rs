@@ -1,5 +1,6 @@
 //! The real coordinator, keepers and lanes of a whole fleet, on a paused clock.
 
+mod large_table;
 mod node;
 mod world;
 

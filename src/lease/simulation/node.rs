@@ -40,15 +40,20 @@ type Kept = Arc<parking_lot::Mutex<Option<Vec<Ack>>>>;
 
 impl Node {
     pub(super) fn start(world: &Arc<World>) -> Self {
+        Self::start_with(world, |_| {})
+    }
+
+    pub(super) fn start_with(world: &Arc<World>, change: impl FnOnce(&mut LeaseOptions)) -> Self {
         let id = WorkerId::from(format!("{:x}", world.random()));
         let (tasks, wake) = (Tasks::default(), Arc::new(Notify::new()));
         let flow = Flow::new(Limits::default(), usize::MAX / 2, None);
-        let options = LeaseOptions {
+        let mut options = LeaseOptions {
             worker: id.clone(),
             duration: DEFAULT_LEASE_DURATION,
             max_shards: usize::MAX,
             until_caught_up: false,
         };
+        change(&mut options);
         let store = StoreClient::new(world.clone(), world.scope.clone(), options.call_timeout());
         let directory = Directory::new(Listing::new(world.list_shards()), Instant::now(), wake.clone());
         let reader = (tasks.clone(), world.clone(), directory.clone());
@@ -138,7 +143,7 @@ impl ShardSource for World {
     fn report(&self, _: Option<String>) {}
 }
 
-/// A record every second, numbered from 1, until the shard closes.
+/// Records, numbered from 1, until the shard closes.
 async fn read(world: Arc<World>, directory: Arc<Directory>, lane: Arc<Lane>) {
     let Some(reading) = lane.begin_reading() else { return };
     let last =
@@ -146,7 +151,7 @@ async fn read(world: Arc<World>, directory: Arc<Directory>, lane: Arc<Lane>) {
     let records = async {
         for number in (last + 1..).take_while(|_| !world.listing().is_closed(lane.key().shard_id())) {
             lane.push(&reading, vec![record_at(number)].into(), lane.charge(1).await, 1);
-            sleep(SECOND).await;
+            sleep(world.record_interval()).await;
         }
         for child in world.listing().children(lane.key().shard_id()) {
             directory.await_account_of(child).await;

@@ -20,6 +20,18 @@ pub(super) struct World {
     state: Mutex<State>,
 }
 
+/// What DynamoDB would charge. A consistent read takes a unit for every 4 KiB begun.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Units {
+    pub(super) reads: usize,
+    pub(super) writes: usize,
+}
+
+pub(super) fn scan_units(rows: usize) -> usize {
+    const ROW_BYTES: usize = 614;
+    (rows * ROW_BYTES).div_ceil(4096).max(1)
+}
+
 struct State {
     history: History,
     /// Every listing that was ever true, the current one last.
@@ -32,6 +44,8 @@ struct State {
     takes: usize,
     deliveries: usize,
     repeats: usize,
+    units: Units,
+    record_interval: Duration,
     violations: Vec<String>,
 }
 
@@ -54,6 +68,8 @@ impl World {
                 takes: 0,
                 deliveries: 0,
                 repeats: 0,
+                units: Units::default(),
+                record_interval: super::SECOND,
                 violations: Vec::new(),
             }),
         })
@@ -65,6 +81,14 @@ impl World {
 
     pub(super) fn set_fault_rate(&self, rate: f64) {
         self.state.lock().fault_rate = rate;
+    }
+
+    pub(super) fn set_record_interval(&self, interval: Duration) {
+        self.state.lock().record_interval = interval;
+    }
+
+    pub(super) fn record_interval(&self) -> Duration {
+        self.state.lock().record_interval
     }
 
     pub(super) fn listing(&self) -> Arc<Listing> {
@@ -119,6 +143,11 @@ impl World {
     pub(super) fn totals(&self) -> (usize, usize) {
         let state = self.state.lock();
         (state.takes, state.deliveries)
+    }
+
+    /// The units since this was last asked.
+    pub(super) fn take_units(&self) -> Units {
+        std::mem::take(&mut self.state.lock().units)
     }
 
     pub(super) fn repeats(&self) -> usize {
@@ -205,14 +234,18 @@ impl LeaseStore for World {
     }
 
     async fn list(&self, scope: &Scope) -> Result<Vec<Lease>, StoreError> {
-        self.over_network(self.table.list(scope)).await
+        let leases = self.over_network(self.table.list(scope)).await?;
+        self.state.lock().units.reads += scan_units(leases.len());
+        Ok(leases)
     }
 
     async fn get(&self, scope: &Scope, key: &ShardKey) -> Result<Option<Lease>, StoreError> {
+        self.state.lock().units.reads += 1;
         self.over_network(self.table.get(scope, key)).await
     }
 
     async fn create(&self, scope: &Scope, lease: &Lease) -> Result<Write, StoreError> {
+        self.state.lock().units.writes += 1;
         self.over_network(self.table.create(scope, lease)).await
     }
 
@@ -223,10 +256,12 @@ impl LeaseStore for World {
             }
             self.table.update(scope, lease, expected).await
         };
+        self.state.lock().units.writes += 1;
         self.over_network(audited).await
     }
 
     async fn delete(&self, scope: &Scope, key: &ShardKey, expected: u64) -> Result<Write, StoreError> {
+        self.state.lock().units.writes += 1;
         self.over_network(self.table.delete(scope, key, expected)).await
     }
 }
