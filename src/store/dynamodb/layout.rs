@@ -1,4 +1,4 @@
-//! Which of KCL's two key schemes a table uses.
+//! Which of KCL's two key schemes each stream of a table uses.
 
 use super::item::{self, Item};
 use crate::{
@@ -32,7 +32,8 @@ impl StreamKeys {
     }
 }
 
-/// Follows the leases that are there. An empty table gets the scheme that KCL would use.
+/// Follows the leases that are there. An empty table gets the scheme that KCL would use. A stream
+/// that began a table alone keeps its bare keys when others join, so no row moves under a worker.
 pub(super) fn choose(scope: &Scope, leases: &[Item]) -> Result<Vec<(StreamName, StreamKeys)>, String> {
     let mut apps = leases.iter().filter_map(|lease| item::text(lease, item::APP));
     if let Some(other) = apps.find(|app| *app != scope.app()) {
@@ -41,22 +42,25 @@ pub(super) fn choose(scope: &Scope, leases: &[Item]) -> Result<Vec<(StreamName, 
         ));
     }
     let keys: Vec<_> = leases.iter().filter_map(|lease| item::text(lease, item::KEY)).collect();
-    let has_bare_keys = keys.iter().any(|key| !key.contains(':'));
-    match scope.streams() {
-        [stream] if has_bare_keys || keys.is_empty() => {
-            let mut names = leases.iter().filter_map(|lease| item::text(lease, item::STREAM));
-            match names.find(|name| *name != stream.name.as_str()) {
-                Some(other) => {
-                    Err(format!("it holds the single stream {other}. Use another table for {}", stream.name))
-                }
-                None => Ok(vec![(stream.name.clone(), StreamKeys::Bare)]),
-            }
+    let is_bare = |lease: &&Item| item::text(lease, item::KEY).is_some_and(|key| !key.contains(':'));
+    let bare: Vec<_> = leases.iter().filter(is_bare).collect();
+    let bare_stream = match (bare.iter().find_map(|lease| item::text(lease, item::STREAM)), scope.streams()) {
+        (Some(name), _) => Some(name),
+        (None, [stream]) if !bare.is_empty() || keys.is_empty() => Some(stream.name.as_str()),
+        (None, _) if bare.is_empty() => None,
+        (None, _) => {
+            return Err(
+                "it is in KCL's single-stream layout, which does not say for which stream. Run `consume` \
+                        once with that stream alone, and then add the others"
+                    .into(),
+            );
         }
-        _ if has_bare_keys => {
-            Err("it is in KCL's single-stream layout. Use a new table to read several streams".into())
-        }
-        streams => Ok(streams.iter().map(|stream| (stream.name.clone(), prefixed(stream, &keys))).collect()),
-    }
+    };
+    let keys_of = |stream: &ScopedStream| match bare_stream == Some(stream.name.as_str()) {
+        true => StreamKeys::Bare,
+        false => prefixed(stream, &keys),
+    };
+    Ok(scope.streams().iter().map(|stream| (stream.name.clone(), keys_of(stream))).collect())
 }
 
 /// A KCL application may pick any epoch, so one that is in use comes before the stream's own.

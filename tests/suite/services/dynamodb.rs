@@ -115,11 +115,45 @@ async fn naming_the_wrong_stream_leaves_kcls_table_as_it_was() {
     let sandbox = Sandbox::new(&kinesis).with("AWS_ENDPOINT_URL_DYNAMODB", &localstack());
     let options = format!("--app app --checkpoints dynamodb://{table} --until-caught-up");
     assert_mentions(sandbox.run(&format!("consume other {options}")).await.failure(1), &["another stream"]);
+    assert_mentions(
+        sandbox.run(&format!("consume orders other {options}")).await.failure(1),
+        &["that stream alone"],
+    );
     assert_eq!(client.scan().table_name(&table).send().await.unwrap().items.unwrap(), [row]);
     assert_eq!(
         find(sandbox.run(&format!("consume orders {options}")).await.success()),
         Vec::from_iter(5..10)
     );
+}
+
+#[tokio::test]
+#[ignore = "needs LocalStack"]
+async fn a_second_stream_joins_a_table_that_began_with_one_while_a_worker_runs_and_can_leave_again() {
+    let (kinesis, table) = (Kinesis::new(1).await, unique_name());
+    kinesis.sim.create_stream("second", 1).unwrap();
+    let sandbox = Sandbox::new(&kinesis).with("AWS_ENDPOINT_URL_DYNAMODB", &localstack());
+    let store = format!("--app app --checkpoints dynamodb://{table}");
+    let client = Client::new(&localstack_config().await);
+    let keys = async || {
+        let rows = client.scan().table_name(&table).send().await.unwrap().items.unwrap();
+        rows.iter().map(|row| row["leaseKey"].as_s().unwrap().clone()).collect::<BTreeSet<_>>()
+    };
+    kinesis.put(0..5);
+    let first = sandbox.spawn(&format!("consume orders {store} --from trim-horizon"));
+    sandbox.until_output(5).await;
+    kinesis.sim.put("second", "key", data(5)).unwrap();
+    let both = sandbox.spawn(&format!("consume second orders {store} --from trim-horizon"));
+    sandbox.until_output(6).await;
+    first.terminate().await;
+    kinesis.put(6..10);
+    sandbox.until_output(10).await;
+    both.terminate().await;
+    assert_exactly_once(&sandbox.output(), 10);
+    assert_eq!(keys().await.len(), 2);
+
+    sandbox.run(&format!("retire second {store} --yes")).await.success();
+    assert_eq!(keys().await, ["shardId-000000000000".into()].into());
+    assert_eq!(sandbox.run(&format!("consume orders {store} --until-caught-up")).await.success(), "");
 }
 
 fn item(attributes: &[(&str, AttributeValue)]) -> HashMap<String, AttributeValue> {
