@@ -1,5 +1,5 @@
 //! One-off operations on an application's streams and checkpoints: what the commands `status`,
-//! `reset` and `doctor` are made of.
+//! `streams`, `reset`, `retire` and `doctor` are made of.
 //!
 //! ```no_run
 //! # use kinesis_fanout::{ConsumerBuilder, Error, admin::Admin};
@@ -10,13 +10,21 @@
 //! # Ok(()) }
 //! ```
 
+mod changes;
 mod reset;
+mod retire;
 mod status;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
+pub use changes::Change;
 use futures::future::try_join_all;
-pub use reset::{Change, ResetPlan};
+pub use reset::{Reset, ResetPlan};
+pub use retire::RetirePlan;
 pub use status::{ShardStatus, Standing};
 
 use crate::{
@@ -25,7 +33,7 @@ use crate::{
     flow::Budget,
     kinesis::{Api, ApiOptions, ConsumerRef, Registration, Stream},
     lease::StoreClient,
-    model::StreamName,
+    model::{HashRange, ShardId, ShardInfo, StreamName},
     runtime::Tasks,
 };
 
@@ -44,6 +52,16 @@ pub struct Admin {
 }
 
 struct Connections(Tasks);
+
+impl Connections {
+    fn open(options: &ConsumerBuilder) -> Result<(Arc<Api>, Self), Error> {
+        let connections = Self(Tasks::default());
+        let call_timeout = options.api.call_timeout.min(CALL_TIMEOUT);
+        let api_options = ApiOptions { attempts: ATTEMPTS, call_timeout, ..options.api.clone() };
+        let window = Budget::new(options.max_memory).window.clone();
+        Ok((Api::new(&options.aws, api_options, window, connections.0.clone())?, connections))
+    }
+}
 
 impl Drop for Connections {
     fn drop(&mut self) {
@@ -65,6 +83,31 @@ pub struct StreamDescription {
     pub kms_key: Option<String>,
     /// How many of its shards take writes.
     pub open_shards: usize,
+    /// When it was created.
+    pub created: SystemTime,
+    /// Its shards that have not expired, parents first.
+    pub shards: Vec<ShardDescription>,
+}
+
+/// What Kinesis says of a shard.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ShardDescription {
+    /// Its id.
+    pub id: ShardId,
+    /// The shards that it was split or merged from.
+    pub parents: Vec<ShardId>,
+    /// Whether it still takes writes.
+    pub is_open: bool,
+    /// The hash keys that it covers.
+    pub hash_range: Option<HashRange>,
+}
+
+impl ShardDescription {
+    fn of(shard: &ShardInfo) -> Self {
+        let ShardInfo { id, parents, hash_range, closed } = shard.clone();
+        Self { id, parents, is_open: !closed, hash_range }
+    }
 }
 
 /// An Enhanced Fan-Out consumer that is registered with a stream.
@@ -75,6 +118,8 @@ pub struct RegisteredConsumer {
     pub stream: StreamName,
     /// The consumer's name.
     pub name: String,
+    /// Its ARN.
+    pub arn: String,
     /// Whether a consumer with no application's name registered it. Unless that one is still
     /// running, it was left behind, and costs money.
     pub is_temporary: bool,
@@ -88,17 +133,24 @@ impl Admin {
     /// If an option is invalid, or a stream cannot be described or listed.
     pub async fn connect(builder: ConsumerBuilder) -> Result<Self, Error> {
         let plan = Plan::new(builder)?;
-        let (options, connections) = (&plan.options, Connections(Tasks::default()));
-        let call_timeout = options.api.call_timeout.min(CALL_TIMEOUT);
-        let api_options = ApiOptions { attempts: ATTEMPTS, call_timeout, ..options.api.clone() };
-        let window = Budget::new(options.max_memory).window.clone();
-        let api = Api::new(&options.aws, api_options, window, connections.0.clone())?;
+        let options = &plan.options;
+        let (api, connections) = Connections::open(options)?;
         let streams =
             plan.streams.iter().map(|stream| Stream::open(api.clone(), stream.clone(), Arc::default()));
         let streams = try_join_all(streams).await?;
         let scope = plan.scope(streams.iter().map(|stream| &stream.info));
         let store = StoreClient::new(options.store(), scope, CALL_TIMEOUT);
         Ok(Self { plan, api, streams, store, _connections: connections })
+    }
+
+    /// The names of all streams in the builder's account and region. It need name no stream itself.
+    ///
+    /// # Errors
+    ///
+    /// If Kinesis does not list them.
+    pub async fn list_streams(builder: ConsumerBuilder) -> Result<Vec<StreamName>, Error> {
+        let (api, _connections) = Connections::open(&builder)?;
+        api.list_streams().await
     }
 
     /// The streams, as they were when it connected.
@@ -109,6 +161,8 @@ impl Admin {
             retention: stream.info.retention,
             kms_key: stream.info.kms_key.clone(),
             open_shards: stream.directory.listing().open_shards(),
+            created: stream.info.created,
+            shards: stream.directory.listing().parents_first().map(ShardDescription::of).collect(),
         };
         self.streams.iter().map(describe).collect()
     }
@@ -126,6 +180,7 @@ impl Admin {
                     stream: stream.info.name.clone(),
                     is_temporary: ConsumerRef::is_temporary(&found.consumer_name),
                     name: found.consumer_name,
+                    arn: found.consumer_arn,
                 }
             }));
         }

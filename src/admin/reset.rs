@@ -1,74 +1,112 @@
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
-use super::{ATTEMPTS, Admin};
+use super::{Admin, Change, changes::Leases};
 use crate::{
     error::{Error, ErrorKind},
-    kinesis::Stream,
-    lease::lineage::Rows,
-    model::{Checkpoint, ShardKey, StartAt},
-    store::{Lease, Write},
+    kinesis::{Stream, StreamInfo},
+    lease::lineage::{Origin, Rows},
+    model::{Checkpoint, Position, ShardId, StartAt},
+    store::Lease,
 };
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(90);
-/// Far more than a checkpoint's time can be off.
-const CLOCK_ERROR: Duration = Duration::from_secs(60);
+/// Fencing tokens must fit a signed 64-bit column.
+const LAST_GENERATION: u64 = i32::MAX as u64;
+
+/// What to reset, and where to. A plain [`StartAt`] converts into one for every shard.
+///
+/// Each lease that is moved begins a new generation, one above its stream's highest. That is how a
+/// destination tells a replay from a crash.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Reset {
+    to: Target,
+    shards: BTreeSet<ShardId>,
+    least_generation: u64,
+}
+
+#[derive(Clone, Debug)]
+enum Target {
+    Start(StartAt),
+    Record(Position),
+    InPlace,
+}
+
+impl Reset {
+    fn new(to: Target) -> Self {
+        Self { to, shards: BTreeSet::new(), least_generation: 0 }
+    }
+
+    /// Goes on at this start.
+    pub fn to(start: StartAt) -> Self {
+        Self::new(Target::Start(start))
+    }
+
+    /// Makes this record the next to be read. It needs exactly one [`shard`](Self::shard).
+    pub fn to_record(position: Position) -> Self {
+        Self::new(Target::Record(position))
+    }
+
+    /// Moves no checkpoint, and only raises the leases that are below the
+    /// [`generation`](Self::generation) to it. A stream that has none gets them, at the trim horizon.
+    pub fn in_place() -> Self {
+        Self::new(Target::InPlace)
+    }
+
+    /// Resets this shard, and any others that are added so, in place of all. It is for a single
+    /// stream. The shard's descendants keep their checkpoints.
+    pub fn shard(mut self, id: impl Into<ShardId>) -> Self {
+        self.shards.insert(id.into());
+        self
+    }
+
+    /// Makes the generation at least this. It repairs a store that was lost or retired, for a
+    /// destination that remembers a higher one.
+    pub fn generation(mut self, at_least: u64) -> Self {
+        self.least_generation = at_least;
+        self
+    }
+
+    fn complaint(&self, streams: usize) -> Option<String> {
+        Some(match self.to {
+            Target::Record(_) if self.shards.len() != 1 => {
+                "a sequence number belongs to one shard. Name it, with one --shard".into()
+            }
+            _ if !self.shards.is_empty() && streams > 1 => {
+                "--shard names a shard of one stream. Give only that stream".into()
+            }
+            _ if self.least_generation > LAST_GENERATION => {
+                format!("the generation can be at most {LAST_GENERATION}")
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl From<StartAt> for Reset {
+    fn from(start: StartAt) -> Self {
+        Self::to(start)
+    }
+}
 
 /// What a reset would change.
 #[derive(Clone, Debug)]
 #[must_use = "nothing changes until the plan is given to `Admin::reset`"]
-pub struct ResetPlan(Vec<Change>);
-
-/// One shard's part in a [`ResetPlan`].
-#[derive(Clone, Debug)]
-pub struct Change {
-    key: ShardKey,
-    old: Option<Lease>,
-    new: Option<Lease>,
+pub struct ResetPlan {
+    changes: Vec<Change>,
+    seen: Leases,
 }
 
 impl ResetPlan {
     /// The changes, in the order that they are made.
     pub fn changes(&self) -> &[Change] {
-        &self.0
+        &self.changes
     }
-}
-
-impl Change {
-    /// The shard.
-    pub fn key(&self) -> &ShardKey {
-        &self.key
-    }
-
-    /// Its checkpoint now, if it has one.
-    pub fn before(&self) -> Option<&Checkpoint> {
-        self.old.as_ref().map(|lease| &lease.checkpoint)
-    }
-
-    /// Its checkpoint afterwards; `None` if the shard will not be read.
-    pub fn after(&self) -> Option<&Checkpoint> {
-        self.new.as_ref().map(|lease| &lease.checkpoint)
-    }
-}
-
-fn held(what: impl std::fmt::Display) -> Error {
-    Error::new(
-        ErrorKind::LeasesHeld,
-        format!("{what}. Stop every worker of the application, then reset again"),
-    )
-}
-
-/// A stream that was younger than ours, or was read during its life, is no predecessor of it.
-fn refuse_living_namesake(row: &Lease, stream: &Stream) -> Result<(), Error> {
-    let ours = stream.info.created;
-    let overlaps = row.stream_created > Some(ours) || row.checkpoint_time > ours.checked_add(CLOCK_ERROR);
-    if row.is_of_another_stream(ours) && overlaps {
-        let message = "its checkpoints are those of a stream of the same name in another region or account, \
-                       and have been left as they are. Give this one an --app or --checkpoints of its own";
-        return Err(Error::new(ErrorKind::StreamRecreated, message).in_stream(&stream.info.name));
-    }
-    Ok(())
 }
 
 /// A shard that got no row would count as finished.
@@ -84,45 +122,29 @@ async fn await_complete_listing(stream: &Stream) -> Result<(), Error> {
 }
 
 impl Admin {
-    /// Works out how to make the application start at `to`. If some lease has an owner, it watches
-    /// for up to the lease duration to see whether that worker is alive.
+    /// Works out a reset. If some lease has an owner, it watches for up to the lease duration to see
+    /// whether that worker is alive.
     ///
     /// # Errors
     ///
-    /// With [`ErrorKind::LeasesHeld`] if a worker is alive; or if the store fails, `to` is in the
-    /// future, or the checkpoints are those of a stream of the same name in another region.
-    pub async fn plan_reset(&self, to: StartAt) -> Result<ResetPlan, Error> {
-        to.check(self.api.clock.now_at_most())?;
-        let (stored, mut new) = (self.leases().await?, Vec::new());
+    /// With [`ErrorKind::LeasesHeld`] if a worker is alive; or if the store fails, the start is in the
+    /// future, there is no such shard or record, or the checkpoints are those of a stream of the same
+    /// name in another region.
+    pub async fn plan_reset(&self, reset: impl Into<Reset>) -> Result<ResetPlan, Error> {
+        let reset = reset.into();
+        if let Some(complaint) = reset.complaint(self.streams.len()) {
+            return Err(Error::new(ErrorKind::Config, complaint));
+        }
+        if let Target::Start(start) = reset.to {
+            start.check(self.api.clock.now_at_most())?;
+        }
+        let (seen, mut changes) = (self.leases_to_change().await?, Vec::new());
         for stream in &self.streams {
-            let its_own = stored.iter().filter(|row| *row.key.stream() == stream.info.name);
-            its_own.clone().try_for_each(|row| refuse_living_namesake(row, stream))?;
             await_complete_listing(stream).await?;
-            let generation = its_own.map(|row| row.generation() + 1).max().unwrap_or(0);
-            for mut row in self.rows_to_create(stream, &Rows::new(), to) {
-                row.begin_generation(generation);
-                new.push(row);
-            }
+            changes.extend(self.changes_in(stream, &reset, &seen).await?);
         }
-        let mut old: BTreeMap<_, _> = stored.into_iter().map(|row| (row.key.clone(), row)).collect();
-        self.refuse_live_workers(&old).await?;
-        let write = |row: Lease| Change { key: row.key.clone(), old: old.remove(&row.key), new: Some(row) };
-        let mut changes: Vec<_> = new.into_iter().map(write).collect();
-        changes.extend(old.into_iter().map(|(key, row)| Change { key, old: Some(row), new: None }));
-        Ok(ResetPlan(changes))
-    }
-
-    async fn refuse_live_workers(&self, seen: &BTreeMap<ShardKey, Lease>) -> Result<(), Error> {
-        let (began, duration) = (Instant::now(), self.plan.options.leases.duration);
-        while seen.values().any(|row| row.owner.is_some()) && began.elapsed() < duration {
-            sleep(duration / 12).await;
-            for row in self.store.list().await? {
-                if let Some(owner) = row.owner.as_ref().filter(|_| seen.get(&row.key) != Some(&row)) {
-                    return Err(held(format!("the worker {owner} holds a live lease")).in_shard(&row.key));
-                }
-            }
-        }
-        Ok(())
+        self.refuse_live_workers(&seen).await?;
+        Ok(ResetPlan { changes, seen })
     }
 
     /// Carries out a plan. After an error, plan and reset again before starting a worker.
@@ -131,26 +153,82 @@ impl Admin {
     ///
     /// With [`ErrorKind::LeasesHeld`] if a lease has changed since the plan, or if the store fails.
     pub async fn reset(&self, plan: ResetPlan) -> Result<(), Error> {
-        const CHANGED: &str = "a worker has changed the leases since the reset was planned";
-        self.store.prepare(ATTEMPTS).await?;
-        let stored = self.store.list().await?;
-        let planned: BTreeMap<_, _> =
-            plan.0.iter().filter_map(|change| Some((&change.key, change.old.as_ref()?))).collect();
-        if stored.iter().any(|row| planned.get(&row.key) != Some(&row)) {
-            return Err(held(CHANGED));
+        self.apply(plan.changes, &plan.seen).await
+    }
+
+    async fn changes_in(&self, stream: &Stream, reset: &Reset, seen: &Leases) -> Result<Vec<Change>, Error> {
+        let stored = seen.values().filter(|row| *row.key.stream() == stream.info.name);
+        let rows: Rows<'_> = stored.clone().map(|row| (row.key.shard_id(), row)).collect();
+        let next_generation = stored.clone().map(|row| row.generation() + 1).max().unwrap_or(0);
+        let generation = next_generation.max(reset.least_generation);
+        let start_anew = match reset.to {
+            _ if !reset.shards.is_empty() => None,
+            Target::Start(start) => Some(start),
+            _ => rows.is_empty().then_some(StartAt::TrimHorizon),
+        };
+        let Some(start) = start_anew else {
+            let new = self.amend(stream, reset, &rows, generation).await?;
+            return Ok(new.into_iter().map(|row| Change::write(row, seen)).collect());
+        };
+        let mut new = self.rows_to_create(stream, &Rows::new(), start);
+        new.iter_mut().for_each(|row| row.begin_generation(generation));
+        let kept: HashSet<_> = new.iter().map(|row| row.key.clone()).collect();
+        let deletions = stored.filter(|row| !kept.contains(&row.key)).map(Change::delete);
+        Ok(new.into_iter().map(|row| Change::write(row, seen)).chain(deletions).collect())
+    }
+
+    /// The rows to write for a reset that leaves some checkpoints as they are, parents first.
+    async fn amend(
+        &self,
+        stream: &Stream,
+        reset: &Reset,
+        rows: &Rows<'_>,
+        generation: u64,
+    ) -> Result<Vec<Lease>, Error> {
+        let (info, listing, now) = (&stream.info, stream.directory.listing(), self.api.clock.now());
+        if rows.values().any(|row| row.is_of_another_stream(info.created)) {
+            return Err(StreamInfo::recreated(&info.name));
         }
-        self.store.set_aside_namesakes(ATTEMPTS).await?;
-        for Change { key, old, new } in plan.0 {
-            let outcome = match (old, new) {
-                (Some(old), Some(new)) => self.store.update(&new, old.counter).await?,
-                (None, Some(new)) => self.store.create(&new).await?,
-                (Some(old), None) => self.store.delete(&old).await?,
-                (None, None) => Write::Applied,
+        for id in &reset.shards {
+            stream.find_shard(id).await?;
+        }
+        if rows.is_empty() {
+            let message = "the application has no checkpoints here, so its other shards have no start. Check --app \
+                           and --checkpoints, or first reset the whole stream";
+            return Err(Error::new(ErrorKind::Config, message).in_stream(&info.name));
+        }
+        let origin = |start| Origin::new(info.name.clone(), info.created, start, &listing, now);
+        let blank = origin(StartAt::TrimHorizon);
+        // A shard with no row is finished or new by its relatives' rows. So the new ones get theirs
+        // first, and those that are finished below a moved shard get one that says so.
+        let to_come = self.rows_to_create(stream, rows, StartAt::TrimHorizon);
+        let below: HashSet<_> = reset.shards.iter().flat_map(|id| listing.descendants(id)).collect();
+        let mut written = Vec::new();
+        for shard in listing.parents_first() {
+            let (stored, new) =
+                (rows.get(&shard.id).copied(), to_come.iter().find(|row| *row.key.shard_id() == shard.id));
+            let is_chosen = reset.shards.is_empty() || reset.shards.contains(&shard.id);
+            let (mut row, generation) = match (&reset.to, stored.or(new)) {
+                (Target::Start(start), _) if is_chosen => {
+                    (blank.row(shard, origin(*start).checkpoint, now), generation)
+                }
+                (Target::Record(next), _) if is_chosen => {
+                    let progress = self.api.progress_before(info, &shard.id, next).await?;
+                    (blank.row(shard, progress.checkpoint, progress.time.unwrap_or(now)), generation)
+                }
+                (_, Some(row)) if is_chosen && row.generation() < reset.least_generation => {
+                    (Lease { owner: None, requested_by: None, ..row.clone() }, reset.least_generation)
+                }
+                (_, Some(row)) if stored.is_none() => (row.clone(), row.generation()),
+                (Target::Start(_) | Target::Record(_), None) if below.contains(&shard.id) => {
+                    let children = listing.children(&shard.id).to_vec();
+                    (Lease { children, ..blank.row(shard, Checkpoint::ShardEnd, now) }, generation)
+                }
+                _ => continue,
             };
-            if outcome == Write::Conflict {
-                return Err(held(CHANGED).in_shard(&key));
-            }
+            row.begin_generation(generation);
+            written.push(row);
         }
-        Ok(())
+        Ok(written)
     }
 }

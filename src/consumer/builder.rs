@@ -1,4 +1,8 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use aws_config::SdkConfig;
 
@@ -9,7 +13,7 @@ use crate::{
     flow::{DEFAULT_MAX_MEMORY, Limits},
     kinesis::ApiOptions,
     lease::{DEFAULT_LEASE_DURATION, LeaseOptions},
-    model::{StartAt, WorkerId},
+    model::{Position, ShardId, StartAt, WorkerId},
     shard::{OnRetentionGap, ReadOptions},
     store::{LeaseStore, Memory},
 };
@@ -38,6 +42,8 @@ pub struct ConsumerBuilder {
     pub(crate) store: Option<Arc<dyn LeaseStore>>,
     pub(crate) start: Option<StartAt>,
     pub(super) warns_of_unused_start: bool,
+    pub(crate) start_record: Option<Position>,
+    pub(crate) shards: BTreeSet<ShardId>,
     pub(crate) mode: Mode,
     pub(crate) limits: Limits,
     pub(crate) max_memory: usize,
@@ -62,6 +68,8 @@ impl ConsumerBuilder {
             store: None,
             start: None,
             warns_of_unused_start: false,
+            start_record: None,
+            shards: BTreeSet::new(),
             mode: Mode::default(),
             limits: Limits::default(),
             max_memory: DEFAULT_MAX_MEMORY,
@@ -121,6 +129,21 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Reads this shard, and any others that are added so, in place of the whole stream. Their
+    /// children are not followed: the consumer ends when all of them have. It is for a single stream
+    /// and no [`checkpoints`](Self::checkpoints).
+    pub fn shard(mut self, id: impl Into<ShardId>) -> Self {
+        self.shards.insert(id.into());
+        self
+    }
+
+    /// Begins with this record, in place of [`start_at`](Self::start_at). It needs exactly one
+    /// [`shard`](Self::shard).
+    pub fn start_at_record(mut self, position: Position) -> Self {
+        self.start_record = Some(position);
+        self
+    }
+
     /// Enhanced Fan-Out, the default, or polling.
     pub fn mode(mut self, mode: Mode) -> Self {
         self.mode = mode;
@@ -129,7 +152,15 @@ impl ConsumerBuilder {
 
     /// Ends once every shard has been read to its tip.
     pub fn until_caught_up(mut self, stop_there: bool) -> Self {
-        (self.read.until_caught_up, self.leases.until_caught_up) = (stop_there, stop_there);
+        self.read.until_caught_up = stop_there;
+        self.leases.until_caught_up = stop_there || self.read.until.is_some();
+        self
+    }
+
+    /// Stops each shard before its first record that arrived after this time, and ends once all have
+    /// stopped. A time in the future is waited for.
+    pub fn until(mut self, time: SystemTime) -> Self {
+        (self.read.until, self.leases.until_caught_up) = (Some(time), true);
         self
     }
 

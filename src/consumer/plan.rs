@@ -55,9 +55,10 @@ impl Plan {
             require(options.mode != Mode::Polling, || "polling uses no consumer. Leave its ARN out".into())?;
         }
         require(!options.leases.until_caught_up || options.leases.max_shards == usize::MAX, || {
-            "a worker with max_shards may never reach every shard's tip. Leave out that or until_caught_up"
-                .into()
+            let end = if options.read.until_caught_up { "until_caught_up" } else { "until" };
+            format!("a worker with max_shards may never reach every shard's tip. Leave out that or {end}")
         })?;
+        check_range(&options)?;
         options.app.as_deref().map(ConsumerRef::check_name).transpose()?;
         require(options.store.is_none() || options.app.is_some(), || {
             "checkpoints are stored under an application's name. Give one".into()
@@ -97,6 +98,32 @@ impl StartAt {
             "the start time is in the future. Give an earlier one, or start at latest".into()
         })
     }
+}
+
+/// Which shards are read, from where and to where.
+fn check_range(options: &ConsumerBuilder) -> Result<(), Error> {
+    if !options.shards.is_empty() {
+        require(options.streams.len() == 1, || {
+            "--shard names a shard of one stream. Give only that stream".into()
+        })?;
+        require(options.store.is_none(), || {
+            "--shard is for a tail: checkpoints of some shards would make the others look finished. Leave out --app".into()
+        })?;
+    }
+    if options.start_record.is_some() {
+        require(options.shards.len() == 1, || {
+            "a sequence number belongs to one shard. Name it, with one --shard".into()
+        })?;
+        return require(options.start.is_none(), || "give start_at or start_at_record, and not both".into());
+    }
+    let start = match options.start.unwrap_or_default() {
+        StartAt::Time(time) => Some(time),
+        StartAt::Latest if options.store.is_none() => Some(SystemTime::now()),
+        _ => None,
+    };
+    require(options.read.until.is_none_or(|end| Some(end) >= start), || {
+        "--until is before the start, so nothing would be read. Give an earlier --from".into()
+    })
 }
 
 fn check_numbers(options: &ConsumerBuilder) -> Result<(), Error> {

@@ -19,6 +19,7 @@ use crate::{
     flow::Lane,
     kinesis::{Api, CallPool, Registration, Stream, StreamInfo, StreamRef},
     lease::{LeasedStream, Worker, lineage::Origin},
+    model::StartAt,
     observe::Observer,
     runtime::{Tasks, unless_cancelled},
     shard::{Source, read_shard},
@@ -87,7 +88,8 @@ impl<'a> Startup<'a> {
         coordinator: mpsc::UnboundedSender<LeasedStream>,
     ) -> Result<(), Error> {
         let source = self.describe(stream).await?;
-        let leased = self.lease(source.clone());
+        let mut leased = self.lease(source.clone());
+        self.choose_shards(&source, &mut leased.origin).await?;
         let _all_or_late = timeout(WAIT_FOR_THE_OTHERS, self.all_described.wait()).await;
         self.check_rows(&source).await?;
         let _all_or_late = timeout(WAIT_FOR_THE_OTHERS, self.all_checked.wait()).await;
@@ -139,6 +141,20 @@ impl<'a> Startup<'a> {
         });
         self.sources.lock().push(source.clone());
         Ok(source)
+    }
+
+    async fn choose_shards(&self, Source { stream, .. }: &Source, origin: &mut Origin) -> Result<(), Error> {
+        let options = &self.plan.options;
+        for id in &options.shards {
+            let shard = stream.find_shard(id).await?;
+            if let Some(record) = &options.start_record {
+                origin.checkpoint = self.api.progress_before(&stream.info, id, record).await?.checkpoint;
+            } else if shard.closed && options.start.unwrap_or_default() == StartAt::Latest {
+                tracing::warn!("{id} is closed, and gets no new records. To read its old ones, give --from");
+            }
+            origin.chosen.insert(shard.id);
+        }
+        Ok(())
     }
 
     async fn check_rows(&self, source: &Source) -> Result<(), Error> {

@@ -128,26 +128,42 @@ impl Api {
     }
 
     /// Tries until the call succeeds, or fails in a way that will not clear.
-    pub(super) async fn with_retries<T, F>(
+    pub(super) async fn with_retries<'a, T, F>(
         &self,
-        stream: &StreamName,
+        stream: impl Into<Option<&'a StreamName>>,
         attempt: impl Fn() -> F,
     ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Fault>>,
     {
         let (mut backoff, mut attempts) = (Backoff::default(), 0);
-        let notice = self.troubles.notice();
+        let (stream, notice) = (stream.into(), self.troubles.notice());
         loop {
             attempts += 1;
             match attempt().await {
                 Ok(reply) => return Ok(reply),
                 Err(fault) if fault.may_clear && Some(attempts) != self.options.attempts => {
-                    tracing::warn!(%stream, "{fault}; retrying");
+                    tracing::warn!(stream = stream.map(tracing::field::display), "{fault}; retrying");
                     notice.show(fault.to_string());
                     backoff.wait().await;
                 }
-                Err(fault) => return Err(Error::from(fault).in_stream(stream)),
+                Err(fault) => return Err(stream.into_iter().fold(fault.into(), Error::in_stream)),
+            }
+        }
+    }
+
+    pub(crate) async fn list_streams(&self) -> Result<Vec<StreamName>, Error> {
+        let mut names = Vec::<StreamName>::new();
+        loop {
+            // Not by NextToken, which some emulators lack.
+            let after = names.last().map(ToString::to_string);
+            let request = self.client.list_streams().set_exclusive_start_stream_name(after);
+            let attempt = || self.call("ListStreams", "the account", || request.clone().send());
+            let page = self.with_retries(None, attempt).await?;
+            let is_last = !page.has_more_streams || page.stream_names.is_empty();
+            names.extend(page.stream_names.into_iter().map(Into::into));
+            if is_last {
+                return Ok(names);
             }
         }
     }

@@ -7,6 +7,7 @@ mod directory;
 mod discovery;
 mod dry_run;
 mod feed;
+mod locate;
 mod pool;
 mod reads;
 mod reference;

@@ -69,6 +69,19 @@ impl Stream {
         Ok(())
     }
 
+    /// The shard, once a listing has said whether there is such a one. Discovery must be running.
+    pub(crate) async fn find_shard(&self, id: &ShardId) -> Result<ShardInfo, Error> {
+        let listing = match self.directory.listing() {
+            listing if listing.get(id).is_some() => listing,
+            _ => self.directory.complete_listing().await,
+        };
+        listing.get(id).cloned().ok_or_else(|| {
+            let name = &self.info.name;
+            let message = format!("it has no shard {id}. `kinesis-fanout streams {name}` lists them");
+            Error::new(ErrorKind::Config, message).in_stream(name)
+        })
+    }
+
     /// Keeps the directory current.
     pub(crate) async fn discover(&self) -> Error {
         let source = Lister { stream: self, notice: self.api.troubles.notice(), warned: Mutex::default() };

@@ -197,7 +197,8 @@ impl Coordinator {
         }
         if !review.undecided && self.starting.is_closed() && self.starting.is_empty() {
             worker.initialised.cancel();
-            if decision.is_caught_up {
+            let follows_children = self.streams.iter().any(|stream| stream.origin.chosen.is_empty());
+            if decision.is_caught_up || (review.ready.is_empty() && !follows_children) {
                 worker.flow.exhausted.cancel();
             }
         }

@@ -5,7 +5,7 @@
 //! one, and new otherwise.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     time::SystemTime,
 };
 
@@ -25,6 +25,8 @@ pub(crate) struct Origin {
     pub(crate) checkpoint: Checkpoint,
     /// What `latest` skips. A shard that closes after the pin may hold records that count.
     closed_at_pin: HashSet<ShardId>,
+    /// Unless it is empty, these shards get rows, and no others.
+    pub(crate) chosen: BTreeSet<ShardId>,
 }
 
 impl Origin {
@@ -46,10 +48,11 @@ impl Origin {
                 StartAt::Time(time) => Checkpoint::Time(Some(time)),
             },
             closed_at_pin: closed.map(|shard| &shard.id).chain(listing.parents()).cloned().collect(),
+            chosen: BTreeSet::new(),
         }
     }
 
-    fn row(&self, shard: &ShardInfo, checkpoint: Checkpoint, now: SystemTime) -> Lease {
+    pub(crate) fn row(&self, shard: &ShardInfo, checkpoint: Checkpoint, now: SystemTime) -> Lease {
         let mut lease = Lease::new(ShardKey::new(self.stream.clone(), shard.id.clone()), checkpoint);
         lease.checkpoint_time = Some(now);
         lease.stream_created = Some(self.stream_created);
@@ -67,6 +70,9 @@ pub(crate) fn missing_rows(
     origin: &Origin,
     now: SystemTime,
 ) -> Vec<Vec<Lease>> {
+    if !origin.chosen.is_empty() {
+        return chosen_rows(listing, rows, origin, now);
+    }
     let mut has_descendant_row = HashSet::<&ShardId>::new();
     has_descendant_row.extend(rows.values().flat_map(|row| &row.parents));
     for shard in listing.parents_first().rev().filter(|shard| !shard.parents.is_empty()) {
@@ -106,6 +112,24 @@ pub(crate) fn missing_rows(
         new.insert(&shard.id, (layer, row));
     }
     layers
+}
+
+/// Each waits for its chosen ancestors, so that a key's order holds across those left out.
+fn chosen_rows(listing: &Listing, rows: &Rows<'_>, origin: &Origin, now: SystemTime) -> Vec<Vec<Lease>> {
+    let missing = (listing.parents_first())
+        .filter(|shard| origin.chosen.contains(&shard.id) && !rows.contains_key(&shard.id));
+    let layer = |shard: &ShardInfo| {
+        let is_over =
+            matches!(origin.checkpoint, Checkpoint::Latest(_)) && origin.closed_at_pin.contains(&shard.id);
+        let mut row =
+            origin.row(shard, if is_over { Checkpoint::ShardEnd } else { origin.checkpoint.clone() }, now);
+        row.parents = (origin.chosen.iter())
+            .filter(|id| listing.descendants(id).contains(&shard.id))
+            .cloned()
+            .collect();
+        vec![row]
+    };
+    missing.map(layer).collect()
 }
 
 /// Where a shard starts if no parent of it has a row.

@@ -65,9 +65,9 @@ impl Review {
                 let waits_for_parent =
                     lineage::waits_for_parent(lease, &rows) || lease.parents.iter().any(is_missing);
                 if lease.is_finished() {
-                    review.delete.extend(
-                        (is_complete && lineage::is_spent(lease, &listing, &rows)).then(|| lease.clone()),
-                    );
+                    if is_complete && origin.chosen.is_empty() && lineage::is_spent(lease, &listing, &rows) {
+                        review.delete.push(lease.clone());
+                    }
                 } else if !seen_twice && lease.parents.iter().any(|id| !rows.contains_key(id)) {
                     (review.undecided, review.rescan) = (true, true);
                 } else if !waits_for_parent {

@@ -112,6 +112,16 @@ impl Listing {
         self.children.get(id).map_or(&[], Vec::as_slice)
     }
 
+    pub(crate) fn descendants(&self, id: &ShardId) -> BTreeSet<&ShardId> {
+        let (mut found, mut to_visit) = (BTreeSet::new(), Vec::from_iter(self.children(id)));
+        while let Some(id) = to_visit.pop() {
+            if found.insert(id) {
+                to_visit.extend(self.children(id));
+            }
+        }
+        found
+    }
+
     pub(crate) fn parents_first(&self) -> impl DoubleEndedIterator<Item = &ShardInfo> {
         self.parents_first.iter().filter_map(|id| self.get(id))
     }

@@ -3,8 +3,12 @@
 mod cursor;
 mod recovery;
 mod task;
+mod until;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 pub(crate) use task::read_shard;
 
@@ -29,6 +33,8 @@ pub(crate) struct ReadOptions {
     pub(crate) deaggregate: bool,
     pub(crate) on_gap: OnRetentionGap,
     pub(crate) until_caught_up: bool,
+    /// The arrival time of the last records to read.
+    pub(crate) until: Option<SystemTime>,
     /// After a subscription that succeeded. After any other call it is a fifth of this.
     pub(crate) spacing: Duration,
 }
@@ -39,6 +45,7 @@ impl Default for ReadOptions {
             deaggregate: true,
             on_gap: OnRetentionGap::default(),
             until_caught_up: false,
+            until: None,
             spacing: Duration::from_secs(5),
         }
     }
@@ -54,6 +61,6 @@ pub(crate) struct Source {
     pub(crate) pool: Arc<CallPool>,
     pub(crate) options: ReadOptions,
     /// A record that arrived later than this is at the tip.
-    pub(crate) started: std::time::SystemTime,
+    pub(crate) started: SystemTime,
     pub(crate) stop: StopSignal,
 }

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{Source, cursor::Cursor};
+use super::{
+    Source,
+    cursor::Cursor,
+    until::{Reached, Until},
+};
 use crate::{
     error::Error,
     flow::{Activity, Lane, ReadPass},
@@ -45,6 +49,7 @@ pub(super) enum Ending {
     },
     /// With one sign of the shard's end, which needs another.
     EndClaimed,
+    /// At the tip, or at the time to stop at.
     Tip,
     /// Cleanly, which says nothing about the shard.
     Lapsed,
@@ -130,6 +135,10 @@ impl ShardTask {
         cursor: &mut Cursor,
     ) -> Result<Ending, Error> {
         let _window = self.lane.reserve_window().await;
+        let until = match self.source.options.until {
+            Some(time) => Some(Box::pin(Until::new(time, &self.source.api.clock)).await),
+            None => None,
+        };
         let mut feed = match Box::pin(self.open(method, cursor)).await? {
             Ok(feed) => feed,
             Err(fault) => return Ok(Ending::Refused(fault)),
@@ -137,7 +146,7 @@ impl ShardTask {
         let mut pages_left = if method == Method::Probe { PROBE_PAGES } else { usize::MAX };
         while pages_left > 0 {
             let before = cursor.progress().checkpoint.clone();
-            match self.pump(&mut feed, pass, cursor).await {
+            match self.pump(&mut feed, until, pass, cursor).await {
                 Ok(None) => pages_left -= usize::from(cursor.progress().checkpoint != before),
                 Ok(Some(ending)) => return Ok(ending),
                 Err(fault) if feed.survives(&fault) => {
@@ -179,6 +188,7 @@ impl ShardTask {
     async fn pump(
         &mut self,
         feed: &mut Feed,
+        until: Option<Until>,
         pass: &ReadPass,
         cursor: &mut Cursor,
     ) -> Result<Option<Ending>, Fault> {
@@ -196,7 +206,12 @@ impl ShardTask {
         self.note(&event);
         let at_tip = self.source.options.until_caught_up && self.is_at_tip(&event);
 
-        if event.contents.is_empty() {
+        let is_heartbeat = event.contents.is_empty();
+        let reached = until.map_or(Reached::No, |until| {
+            until.cut(&mut event, &self.source.api.clock, self.is_listed_as_closed())
+        });
+
+        if is_heartbeat {
             let sent = self.source.api.clock.now().min(feed.sent_by());
             cursor.take_heartbeat(event.continuation, sent, event.behind);
             self.lane.advance(pass, cursor.progress().clone());
@@ -207,9 +222,12 @@ impl ShardTask {
             self.lane.push(pass, event.contents, charge, event.memory);
         }
         Ok(match received.end {
+            // The shard's end lies beyond records that were cut off.
+            _ if reached == Reached::Yes && !is_heartbeat => Some(Ending::Tip),
             EndSigns::Both => Some(Ending::Shard { children: event.children }),
             EndSigns::One => Some(Ending::EndClaimed),
-            EndSigns::None => at_tip.then_some(Ending::Tip),
+            EndSigns::None if at_tip || reached == Reached::Yes => Some(Ending::Tip),
+            EndSigns::None => (reached == Reached::Perhaps).then_some(Ending::Lapsed),
         })
     }
 

@@ -22,6 +22,15 @@ pub(super) fn summary(stream: &mut Stream, _: &Input, rules: &Rules, _: i64) -> 
     Ok(Output::Summary { stream_description_summary: summary })
 }
 
+pub(super) fn list_streams(service: &Service, input: &Input) -> Output {
+    const PAGE: usize = 100;
+    let state = service.state.lock();
+    let mut rest =
+        state.streams.keys().filter(|name| Some(*name) > input.exclusive_start_stream_name.as_ref());
+    let stream_names = rest.by_ref().take(input.limit.unwrap_or(PAGE).min(PAGE)).cloned().collect();
+    Output::Streams { stream_names, has_more_streams: rest.next().is_some() }
+}
+
 /// A token is the stream's name and the last shard listed.
 pub(super) fn list_shards(service: &Service, input: &Input) -> Result<Output, Refusal> {
     let (name, after) = match &input.next_token {

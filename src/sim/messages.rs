@@ -23,6 +23,7 @@ pub(super) struct Input {
     pub(super) adjacent_shard_to_merge: Option<ShardId>,
     pub(super) new_starting_hash_key: Option<String>,
     pub(super) next_token: Option<String>,
+    pub(super) exclusive_start_stream_name: Option<String>,
     pub(super) shard_filter: Option<ShardFilter>,
     #[serde(alias = "MaxResults")]
     pub(super) limit: Option<usize>,

@@ -186,10 +186,7 @@ impl Service {
         match operation {
             CreateStream => self.create_stream(input.stream()?, input.shard_count.unwrap_or(4)).map(empty),
             DeleteStream => self.delete_stream(input.stream()?).map(empty),
-            ListStreams => Ok(Output::Streams {
-                stream_names: self.state.lock().streams.keys().cloned().collect(),
-                has_more_streams: false,
-            }),
+            ListStreams => Ok(control::list_streams(self, input)),
             DescribeStreamSummary => on_stream(control::summary),
             ListShards => control::list_shards(self, input),
             SplitShard => on_stream(control::split),

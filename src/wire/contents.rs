@@ -110,6 +110,17 @@ impl Contents {
         }
     }
 
+    /// Drops the first record that `is_beyond`, and all after it. Says whether there was one.
+    pub(crate) fn cut_before(&mut self, is_beyond: impl Fn(&Record) -> bool) -> bool {
+        if let Some(first) = self.plain.iter().position(&is_beyond) {
+            self.plain.truncate(first);
+            self.packed.clear();
+            return true;
+        }
+        let first = self.packed.iter().position(|item| is_beyond(item.record()));
+        first.map(|first| self.packed.truncate(first)).is_some()
+    }
+
     /// The next records: all the plain ones at the front, or else at most `most` that it unpacks.
     pub(crate) fn take(&mut self, most: usize) -> Vec<Record> {
         if !self.next_is_packed() {

@@ -67,7 +67,10 @@ async fn every_option_has_a_variable_and_is_in_the_manual_and_no_secret_is_shown
     let sandbox = Sandbox::at("http://127.0.0.1:1")
         .with("KINESIS_FANOUT_CHECKPOINTS", "postgres://u:hunter2@127.0.0.1/db");
     let manual = include_str!("../../../docs/command-line.md");
-    for command in ["consume", "kcl", "replay", "demo", "simulate", "put", "status", "reset", "doctor"] {
+    for command in [
+        "consume", "kcl", "replay", "demo", "simulate", "put", "status", "streams", "reset", "retire",
+        "doctor",
+    ] {
         let help = sandbox.run(&format!("{command} --help")).await.success();
         assert!(!help.contains("hunter2"));
         let options = help.lines().filter_map(|line| line.strip_prefix("      --")?.split(' ').next());

@@ -1,13 +1,12 @@
 use std::num::NonZeroU64;
 
 use clap::{Args, builder::BoolishValueParser};
-use kinesis_fanout::{ConsumerBuilder, StartAt};
+use kinesis_fanout::ConsumerBuilder;
 
 use super::worker::{Output, WorkerOptions};
 use crate::{
     options::{
-        AnySink, AwsOptions, Destination, ReadOptions, SinkOptions, Target, default_worker_id,
-        time::{self, start},
+        AnySink, AwsOptions, Destination, RangeOptions, ReadOptions, SinkOptions, Target, default_worker_id,
         with_sink,
     },
     signals,
@@ -17,6 +16,7 @@ pub(super) const EXAMPLES: &str = "\
 Examples:
   kinesis-fanout consume orders
   kinesis-fanout consume orders --from 1h --until-caught-up --format raw
+  kinesis-fanout consume orders --shard 3 --from 2h --until 90m
   kinesis-fanout consume orders --app archive --checkpoints dynamodb://archive --sink s3://bucket/raw --compress zstd
   kinesis-fanout consume orders --app hook --sink https://example.com/in --dead-letter refused.jsonl
   kinesis-fanout consume orders --app load --sink 'exec:python3 load.py'";
@@ -27,9 +27,8 @@ pub(crate) struct Consume {
     target: Target,
     #[command(flatten)]
     read: ReadOptions,
-    /// Where to start if there is no checkpoint: latest, trim-horizon, a time, or a duration ago [default: latest]
-    #[arg(long, env = "KINESIS_FANOUT_FROM", allow_hyphen_values = true, value_name = "START", value_parser = start, help_heading = "Reading")]
-    from: Option<StartAt>,
+    #[command(flatten)]
+    range: RangeOptions,
     /// Stop at the tip of every shard
     #[arg(long, env = "KINESIS_FANOUT_UNTIL_CAUGHT_UP", value_parser = BoolishValueParser::new(), help_heading = "Reading")]
     until_caught_up: bool,
@@ -70,10 +69,7 @@ impl Consume {
             (self.read.apply(self.worker.apply(resolved.builder.worker_id(default_worker_id()))))
                 .until_caught_up(self.until_caught_up)
                 .deaggregate(!self.no_deaggregate);
-        if let Some(start) = self.from {
-            time::log_choice("--from", start);
-            builder = builder.start_at(start);
-        }
+        builder = self.range.apply(builder);
         if let Some(records) = self.max_records {
             builder = builder.max_records(records.get());
         }

@@ -8,8 +8,10 @@ mod kcl;
 mod put;
 mod replay;
 mod reset;
+mod retire;
 mod simulate;
 mod status;
+mod streams;
 mod worker;
 
 use clap::{CommandFactory, Subcommand};
@@ -41,12 +43,18 @@ pub(crate) enum Command {
     /// Write lines into a stream
     #[command(after_help = put::EXAMPLES)]
     Put(put::Put),
+    /// List the streams, or one's shards, retention and consumers
+    #[command(after_help = streams::EXAMPLES)]
+    Streams(streams::Streams),
     /// Show an application's shards, owners, checkpoints and lag
     #[command(after_help = status::EXAMPLES)]
     Status(status::Status),
     /// Rewind an application, or skip it ahead
     #[command(after_help = reset::EXAMPLES)]
     Reset(reset::Reset),
+    /// Deregister an application's consumer, and delete its checkpoints
+    #[command(after_help = retire::EXAMPLES)]
+    Retire(retire::Retire),
     /// Check credentials, permissions, consumer slots and the store, and print the IAM policy
     #[command(after_help = doctor::EXAMPLES)]
     Doctor(doctor::Doctor),
@@ -79,6 +87,8 @@ impl Command {
             Self::Put(command) => command.run(aws).await,
             Self::Status(command) => command.run(aws).await,
             Self::Reset(command) => command.run(aws).await,
+            Self::Retire(command) => command.run(aws).await,
+            Self::Streams(command) => command.run(aws).await,
             Self::Doctor(command) => command.run(aws).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -2,6 +2,7 @@
 
 mod aws;
 mod checkpoints;
+mod consent;
 mod destination;
 pub(crate) mod environment;
 mod format;
@@ -13,9 +14,10 @@ pub(crate) mod values;
 
 pub(crate) use aws::{AwsOptions, endpoint};
 pub(crate) use checkpoints::Checkpoints;
+pub(crate) use consent::Consent;
 pub(crate) use destination::{Destination, S3Place};
 pub(crate) use sink::{AnySink, SinkOptions, with_sink};
-pub(crate) use source::{GapOptions, ReadMode, ReadOptions, Target};
+pub(crate) use source::{GapOptions, RangeOptions, ReadMode, ReadOptions, Start, Target, named, shard_id};
 pub(crate) use tuning::{FleetOptions, Tuning, default_worker_id};
 
 /// A mistake on the command line that the parser cannot see. It exits with 2.

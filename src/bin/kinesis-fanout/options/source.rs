@@ -1,9 +1,11 @@
+use std::{str::FromStr, time::SystemTime};
+
 use aws_config::SdkConfig;
 use clap::{Args, ValueEnum};
-use kinesis_fanout::{Consumer, ConsumerBuilder, Mode, OnRetentionGap};
+use kinesis_fanout::{Consumer, ConsumerBuilder, Mode, OnRetentionGap, ShardId, StartAt, store::Position};
 
 use super::{
-    AwsOptions, Checkpoints, Usage,
+    AwsOptions, Checkpoints, Usage, time,
     values::{item, keyword},
 };
 
@@ -80,6 +82,78 @@ impl ReadOptions {
             ReadMode::Polling => Mode::Polling,
         })
     }
+}
+
+/// Which part of the streams is read.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Reading")]
+pub(crate) struct RangeOptions {
+    /// Where to start if there is no checkpoint: latest, trim-horizon, a time, a duration ago, or with
+    /// one --shard a sequence number [default: latest]
+    #[arg(long, env = "KINESIS_FANOUT_FROM", allow_hyphen_values = true, value_name = "START")]
+    from: Option<Start>,
+    /// Stop each shard before its first record that arrived after this time, or this duration ago
+    #[arg(long, env = "KINESIS_FANOUT_UNTIL", allow_hyphen_values = true, value_name = "TIME", value_parser = time::time)]
+    until: Option<SystemTime>,
+    /// Read only this shard, by its id or number, and not its children; may be repeated. Not with --app
+    #[arg(long = "shard", env = "KINESIS_FANOUT_SHARD", value_name = "ID", value_delimiter = ',', value_parser = shard_id)]
+    shards: Vec<ShardId>,
+}
+
+impl RangeOptions {
+    pub(crate) fn apply(&self, mut builder: ConsumerBuilder) -> ConsumerBuilder {
+        builder = match &self.from {
+            Some(Start::At(start)) => {
+                time::log_choice("--from", *start);
+                builder.start_at(*start)
+            }
+            Some(Start::Record(position)) => builder.start_at_record(position.clone()),
+            None => builder,
+        };
+        if let Some(end) = self.until {
+            time::log_choice("--until", StartAt::Time(end));
+            builder = builder.until(end);
+        }
+        named(&self.shards).fold(builder, ConsumerBuilder::shard)
+    }
+}
+
+/// Where `--from` starts, or `reset --to` goes on.
+#[derive(Clone, Debug)]
+pub(crate) enum Start {
+    At(StartAt),
+    Record(Position),
+}
+
+impl FromStr for Start {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // Shorter numbers are times since 1970, or slips.
+        const FEWEST_DIGITS: usize = 20;
+        let unquoted = text.trim().trim_matches('"');
+        let (number, sub_sequence) = unquoted.split_once(':').unwrap_or((unquoted, "0"));
+        match (number.parse(), sub_sequence.parse()) {
+            (Ok(parsed), Ok(sub_sequence)) if number.len() >= FEWEST_DIGITS => {
+                Ok(Self::Record(Position::new(parsed, sub_sequence)))
+            }
+            _ => time::start(text)
+                .map(Self::At)
+                .map_err(|advice| format!("{advice}. With --shard, a whole sequence number will do too")),
+        }
+    }
+}
+
+/// `shardId-000000000003` in any case, or just `3`. Any other id is left for the listing to judge.
+pub(crate) fn shard_id(text: &str) -> Result<ShardId, std::convert::Infallible> {
+    let number = text.trim().to_ascii_lowercase().trim_start_matches("shardid-").parse::<u64>();
+    Ok(number.map_or_else(|_| text.trim().into(), |number| format!("shardId-{number:012}").into()))
+}
+
+/// Without the empty item of `1,`. An empty id alone stays, and is refused: it must not mean all shards.
+pub(crate) fn named(shards: &[ShardId]) -> impl Iterator<Item = ShardId> {
+    let has_any = shards.iter().any(|id| !id.as_str().is_empty());
+    shards.iter().filter(move |id| !(has_any && id.as_str().is_empty())).cloned()
 }
 
 #[derive(Debug, Args)]

@@ -38,6 +38,9 @@ pub(crate) struct Doctor {
     /// Print only the IAM policy
     #[arg(long, env = "KINESIS_FANOUT_POLICY", value_parser = BoolishValueParser::new())]
     policy: bool,
+    /// Let the policy also allow an operator's tools: `streams`, `retire` and tails
+    #[arg(long, env = "KINESIS_FANOUT_OPERATOR", value_parser = BoolishValueParser::new())]
+    operator: bool,
     /// Remove temporary consumers without asking
     #[arg(long, env = "KINESIS_FANOUT_REMOVE_TEMPORARY", value_parser = BoolishValueParser::new())]
     remove_temporary: bool,
@@ -79,6 +82,9 @@ impl Doctor {
         let region = resolved.aws.region().map_or("*", AsRef::as_ref);
         let mut policy = Policy::new(region, &self.target, &self.read, &streams);
         policy.allow_store(resolved.checkpoints.as_ref());
+        if self.operator {
+            policy.allow_operating(self.target.app.as_deref());
+        }
         let mut places =
             Vec::from_iter(S3Place::parse("--dead-letter", self.dead_letter.as_deref().unwrap_or_default())?);
         if let Destination::S3(place) = sink {

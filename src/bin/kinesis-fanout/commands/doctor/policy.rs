@@ -14,6 +14,8 @@ pub(super) struct Policy {
     partition: String,
     #[serde(skip)]
     region: String,
+    #[serde(skip)]
+    streams: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -69,8 +71,13 @@ impl Policy {
         };
         let partition =
             arns.first().and_then(|arn| arn.split(':').nth(1)).unwrap_or(partition_of(region)).into();
-        let mut policy =
-            Self { version: "2012-10-17", statement: Vec::new(), partition, region: region.into() };
+        let mut policy = Self {
+            version: "2012-10-17",
+            statement: Vec::new(),
+            partition,
+            region: region.into(),
+            streams: arns.clone(),
+        };
         // Enhanced Fan-Out polls too, to make sure of a closed shard's end.
         policy.allow(
             "kinesis",
@@ -124,6 +131,19 @@ impl Policy {
             _ => format!("arn:{}:kms:{}:*:key/{key}", self.partition, self.region),
         };
         self.allow("kms", &["Decrypt"], &[resource]);
+    }
+
+    /// `streams`, `retire`, and a tail beside the application.
+    pub(super) fn allow_operating(&mut self, app: Option<&str>) {
+        // IAM cannot narrow this one to streams.
+        self.allow("kinesis", &["ListStreams"], &["*".into()]);
+        for stream in self.streams.clone() {
+            self.allow_subscribing(&stream, None, &[]);
+            if let Some(app) = app {
+                let consumer = format!("{stream}/consumer/{app}");
+                self.allow("kinesis", &["DeregisterStreamConsumer"], &[format!("{consumer}:*"), consumer]);
+            }
+        }
     }
 
     pub(super) fn allow_store(&mut self, checkpoints: Option<&Checkpoints>) {
