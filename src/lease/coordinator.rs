@@ -26,7 +26,7 @@ use super::{
 use crate::{
     clock::ServiceClock,
     error::Error,
-    flow::{Lane, ShardContext},
+    flow::{Flow, Lane, ShardContext},
     kinesis::Directory,
     model::{Checkpoint, ShardKey},
     store::{Lease, StoreError, Write},
@@ -34,6 +34,8 @@ use crate::{
 
 const CONCURRENT_WRITES: usize = 64;
 const SHORTEST_ROUND: Duration = Duration::from_millis(25);
+/// News of single shards waits this long for each row, or a large table would be scanned for each.
+const GATHERING_PER_ROW: Duration = Duration::from_micros(100);
 
 type StartReading = dyn Fn(Arc<Lane>, &Lease) + Send + Sync;
 
@@ -142,23 +144,32 @@ impl Coordinator {
                 }
                 Err(error) => return Err(error.into()),
             };
-            let earliest = began + SHORTEST_ROUND.mul_f64(1.0 + self.rng.f64());
-            stop.run_until_cancelled(self.pause(pause, earliest)).await;
+            stop.run_until_cancelled(self.pause(pause, began)).await;
         }
     }
 
-    async fn pause(&mut self, pause: Pause, earliest: Instant) {
-        let Self { worker, watch, rng, .. } = self;
+    async fn pause(&mut self, pause: Pause, round_began: Instant) {
+        let Self { worker, watch, rng, table, .. } = self;
+        let earliest = round_began + SHORTEST_ROUND.mul_f64(1.0 + rng.f64());
         let its_time = async {
             match pause {
                 Pause::Until(time) => sleep_until(time).await,
                 Pause::Watching(rows) => watch.watch(worker, rows, rng.f64()).await,
             }
         };
+        let mut has_news = false;
+        let news = async {
+            worker.wake.notified().await;
+            has_news = true;
+            sleep_until(round_began + GATHERING_PER_ROW.mul_f64(table.len() as f64)).await;
+        };
         tokio::select! {
             () = its_time => {}
-            () = worker.wake.notified() => watch.alarm(),
-            () = worker.flow.reached_tip.notified() => {}
+            () = news => {}
+            () = all_reach_their_tips(&worker.flow) => {}
+        }
+        if has_news {
+            watch.alarm();
         }
         sleep_until(earliest).await;
     }
@@ -254,7 +265,9 @@ impl Coordinator {
             self.claimed.extend(leases.iter().map(|lease| lease.key.clone()));
             let outcomes = write_all(leases.iter().map(|lease| self.take(lease, keepers)).collect()).await;
             let held = self.held.lock();
-            self.claimed.retain(|key| !held.contains_key(key));
+            for lease in leases.iter().filter(|lease| held.contains_key(&lease.key)) {
+                self.claimed.remove(&lease.key);
+            }
             if outcomes?.contains(&Write::Conflict) {
                 return Ok(false);
             }
@@ -319,6 +332,16 @@ impl Coordinator {
         };
         let unheld: Vec<_> = self.claimed.iter().filter(|key| !self.held.lock().contains_key(key)).collect();
         drop(write_all(unheld.into_iter().map(withdraw).collect()).await);
+    }
+}
+
+/// Waits until the last of the lanes that are open now has caught up.
+async fn all_reach_their_tips(flow: &Flow) {
+    flow.reached_tip.notified().await;
+    for lane in flow.lanes() {
+        while !lane.is_caught_up() {
+            flow.reached_tip.notified().await;
+        }
     }
 }
 

@@ -1,6 +1,9 @@
 //! Holding a scan of the table against the streams' listings.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::HashSet,
+    time::{Duration, SystemTime},
+};
 
 use super::{
     LeasedStream, Row, lineage,
@@ -60,10 +63,10 @@ impl Review {
             let is_complete = !is_outdated && listing.doubt().is_none();
             review.undecided |=
                 is_outdated || lacks_children || listing.has_holes || !(is_complete || missing.is_empty());
-            let is_missing = |id| missing.iter().flatten().any(|row| row.key.shard_id() == id);
+            let to_come: HashSet<_> = missing.iter().flatten().map(|row| row.key.shard_id()).collect();
             for Observed { lease, seen_twice, changed, .. } in observed {
-                let waits_for_parent =
-                    lineage::waits_for_parent(lease, &rows) || lease.parents.iter().any(is_missing);
+                let waits_for_parent = lineage::waits_for_parent(lease, &rows)
+                    || lease.parents.iter().any(|id| to_come.contains(id));
                 if lease.is_finished() {
                     if is_complete && origin.chosen.is_empty() && lineage::is_spent(lease, &listing, &rows) {
                         review.delete.push(lease.clone());

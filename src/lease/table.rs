@@ -57,6 +57,10 @@ impl Table {
         self.interrupted = true;
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
     /// Whether it is cheaper to watch than to scan.
     pub(super) fn is_large(&self) -> bool {
         self.rows.len() > MOST_ROWS_TO_SCAN
