@@ -52,8 +52,8 @@ impl Reset {
         Self::new(Target::Record(position))
     }
 
-    /// Moves no checkpoint, and only raises the leases that are below the
-    /// [`generation`](Self::generation) to it. A stream that has none gets them, at the trim horizon.
+    /// Only raises the leases that are below the [`generation`](Self::generation) to it. One that is
+    /// missing or still at its start goes to the trim horizon, so that the destination's position counts.
     pub fn in_place() -> Self {
         Self::new(Target::InPlace)
     }
@@ -72,6 +72,17 @@ impl Reset {
         self
     }
 
+    /// A stream with no leases counts as in generation 0, which a destination may remember.
+    fn generation_after(&self, highest: u64) -> Result<u64, Error> {
+        let generation = match self.to {
+            Target::InPlace => self.least_generation,
+            Target::Start(_) | Target::Record(_) => self.least_generation.max(highest + 1),
+        };
+        let too_high =
+            || Error::new(ErrorKind::Config, format!("the generation can be at most {LAST_GENERATION}"));
+        (generation <= LAST_GENERATION).then_some(generation).ok_or_else(too_high)
+    }
+
     fn complaint(&self, streams: usize) -> Option<String> {
         Some(match self.to {
             Target::Record(_) if self.shards.len() != 1 => {
@@ -79,9 +90,6 @@ impl Reset {
             }
             _ if !self.shards.is_empty() && streams > 1 => {
                 "--shard names a shard of one stream. Give only that stream".into()
-            }
-            _ if self.least_generation > LAST_GENERATION => {
-                format!("the generation can be at most {LAST_GENERATION}")
             }
             _ => return None,
         })
@@ -159,12 +167,13 @@ impl Admin {
     async fn changes_in(&self, stream: &Stream, reset: &Reset, seen: &Leases) -> Result<Vec<Change>, Error> {
         let stored = seen.values().filter(|row| *row.key.stream() == stream.info.name);
         let rows: Rows<'_> = stored.clone().map(|row| (row.key.shard_id(), row)).collect();
-        let next_generation = stored.clone().map(|row| row.generation() + 1).max().unwrap_or(0);
-        let generation = next_generation.max(reset.least_generation);
+        let generation = reset.generation_after(stored.clone().map(Lease::generation).max().unwrap_or(0))?;
         let start_anew = match reset.to {
             _ if !reset.shards.is_empty() => None,
             Target::Start(start) => Some(start),
-            _ => rows.is_empty().then_some(StartAt::TrimHorizon),
+            // A worker that found the store empty may have pinned `latest`, far past the destination.
+            _ => (rows.values().all(|row| !row.checkpoint.has_progressed() && row.generation() < generation))
+                .then_some(StartAt::TrimHorizon),
         };
         let Some(start) = start_anew else {
             let new = self.amend(stream, reset, &rows, generation).await?;
@@ -202,11 +211,11 @@ impl Admin {
         // A shard with no row is finished or new by its relatives' rows. So the new ones get theirs
         // first, and those that are finished below a moved shard get one that says so.
         let to_come = self.rows_to_create(stream, rows, StartAt::TrimHorizon);
+        let to_come: Rows<'_> = to_come.iter().map(|row| (row.key.shard_id(), row)).collect();
         let below: HashSet<_> = reset.shards.iter().flat_map(|id| listing.descendants(id)).collect();
         let mut written = Vec::new();
         for shard in listing.parents_first() {
-            let (stored, new) =
-                (rows.get(&shard.id).copied(), to_come.iter().find(|row| *row.key.shard_id() == shard.id));
+            let (stored, new) = (rows.get(&shard.id).copied(), to_come.get(&shard.id).copied());
             let is_chosen = reset.shards.is_empty() || reset.shards.contains(&shard.id);
             let (mut row, generation) = match (&reset.to, stored.or(new)) {
                 (Target::Start(start), _) if is_chosen => {
@@ -216,8 +225,11 @@ impl Admin {
                     let progress = self.api.progress_before(info, &shard.id, next).await?;
                     (blank.row(shard, progress.checkpoint, progress.time.unwrap_or(now)), generation)
                 }
-                (_, Some(row)) if is_chosen && row.generation() < reset.least_generation => {
-                    (Lease { owner: None, requested_by: None, ..row.clone() }, reset.least_generation)
+                (Target::InPlace, Some(row)) if is_chosen && row.generation() < generation => {
+                    match row.checkpoint.has_progressed() {
+                        true => (Lease { owner: None, requested_by: None, ..row.clone() }, generation),
+                        false => (blank.row(shard, Checkpoint::TrimHorizon, now), generation),
+                    }
                 }
                 (_, Some(row)) if stored.is_none() => (row.clone(), row.generation()),
                 (Target::Start(_) | Target::Record(_), None) if below.contains(&shard.id) => {

@@ -163,7 +163,8 @@ pub(super) fn inherit_time<'a>(child: &mut Lease, row_of: impl Fn(&ShardKey) -> 
     }
 }
 
-/// Whether a finished row has nothing left to say.
+/// Whether a finished row has nothing left to say. One that was reset alone keeps its generation on
+/// record for as long as the shard can be read, or the next reset would use that number again.
 pub(super) fn is_spent(row: &Lease, listing: &Listing, rows: &Rows<'_>) -> bool {
     let id = row.key.shard_id();
     let is_listed = listing.get(id).is_some();
@@ -172,7 +173,9 @@ pub(super) fn is_spent(row: &Lease, listing: &Listing, rows: &Rows<'_>) -> bool 
         && !row.parents.iter().any(|parent| rows.contains_key(parent))
         && (children.peek().is_some() || !is_listed)
         && children.all(|child| match rows.get(child) {
-            Some(child) => child.checkpoint.has_progressed(),
+            Some(child) => {
+                child.checkpoint.has_progressed() && (child.generation() >= row.generation() || !is_listed)
+            }
             None => !is_listed && listing.get(child).is_none(),
         })
 }
@@ -215,6 +218,20 @@ mod tests {
         let table = BTreeMap::from([(first.key.shard_id().clone(), first.clone())]);
         let rest = missing(&history, &table, &origin(StartAt::TrimHorizon, &history));
         assert_eq!(rest.iter().map(|row| &row.checkpoint).collect::<Vec<_>>(), [&first.checkpoint]);
+    }
+
+    #[test]
+    fn a_merged_shard_begins_in_the_higher_generation_of_its_parents() {
+        let mut history = History::new(3);
+        let origin = origin(StartAt::TrimHorizon, &history);
+        let rows = missing(&history, &BTreeMap::new(), &origin).into_iter().zip([2, 5, 9]);
+        let table = rows.map(|(mut row, generation)| {
+            row.begin_generation(generation);
+            (row.key.shard_id().clone(), row)
+        });
+        let table = table.collect();
+        history.merge(0);
+        assert_eq!(missing(&history, &table, &origin).iter().map(Lease::generation).collect::<Vec<_>>(), [5]);
     }
 
     proptest! {

@@ -118,8 +118,12 @@ async fn moving_a_shard_that_has_no_lease_neither_repeats_nor_skips_its_relative
     .await;
     worker.terminate().await;
 
-    reset(&sandbox, "--shard 0 --to trim-horizon").await;
-    assert_eq!(read_on(&sandbox).await, [0]);
+    for generation in [1, 2] {
+        reset(&sandbox, "--shard 0 --to trim-horizon").await;
+        assert_eq!(read_on(&sandbox).await, [0]);
+        // A later run would clear the finished lease away, and with it the memory of its generation.
+        assert_eq!((read_on(&sandbox).await, generations(&sandbox).await[0]), (vec![], generation));
+    }
     let unseen = split(&split(&grandchild, 5), 7);
     reset(&sandbox, &format!("--shard {unseen} --to latest")).await;
     assert_eq!(read_on(&sandbox).await, [5, 6, 8]);
@@ -146,9 +150,26 @@ async fn a_generation_is_reached_with_or_without_leases_and_alone_it_moves_no_ch
             "{options}"
         );
     }
-    sandbox.run(&format!("retire {TARGET} --yes")).await.success();
-    reset(&sandbox, "--generation 9 --to latest").await;
-    assert_eq!((read_on(&sandbox).await, generations(&sandbox).await), (vec![], vec![9, 9]));
+    for (options, expected) in [("--generation 9 --to latest", 9), ("--to latest", 1)] {
+        sandbox.run(&format!("retire {TARGET} --yes")).await.success();
+        reset(&sandbox, options).await;
+        assert_eq!((read_on(&sandbox).await, generations(&sandbox).await), (vec![], vec![expected; 2]));
+    }
+}
+
+#[tokio::test]
+async fn raising_the_generation_undoes_a_start_at_latest_that_nothing_was_read_from() {
+    let kinesis = Kinesis::new(2).await;
+    let sandbox = sandbox(&kinesis);
+    kinesis.put_bulk(0, 0..2, 0);
+    kinesis.put_bulk(1, 2..4, 0);
+    kinesis.sim.split(STREAM, &kinesis.shards[0]).unwrap();
+    reset(&sandbox, "--to latest").await;
+    reset(&sandbox, "--generation 3").await;
+    assert_eq!(read_on(&sandbox).await, [0, 1, 2, 3]);
+    reset(&sandbox, "--shard 1 --to latest").await;
+    reset(&sandbox, "--generation 7").await;
+    assert_eq!(read_on(&sandbox).await, [2, 3]);
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ pub(crate) struct Reset {
     #[arg(long = "shard", env = "KINESIS_FANOUT_SHARD", value_name = "ID", value_delimiter = ',', value_parser = shard_id)]
     shards: Vec<ShardId>,
     /// Make the leases' generation at least this, as an exactly-once sink's error asks. Without --to,
-    /// no checkpoint moves
+    /// shards that have been read keep their checkpoints
     #[arg(long, env = "KINESIS_FANOUT_GENERATION", value_name = "N")]
     generation: Option<u64>,
     #[command(flatten)]
