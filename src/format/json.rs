@@ -1,6 +1,6 @@
 //! The JSON line, written piece by piece: this is the hottest loop.
 
-use std::{borrow::Cow, io::Write, time::SystemTime};
+use std::{borrow::Cow, io::Write};
 
 use json_escape_simd::escape_into;
 
@@ -12,7 +12,7 @@ pub(crate) struct JsonLines {
     /// All that comes before the sequence number.
     opening: Vec<u8>,
     /// Neighbours often arrive in the same millisecond.
-    arrival: (Option<SystemTime>, Vec<u8>),
+    arrival: (Option<u64>, Vec<u8>),
 }
 
 impl JsonLines {
@@ -62,11 +62,11 @@ impl JsonLines {
     }
 
     fn arrival_of(&mut self, record: &Record) -> &[u8] {
-        let (time, text) = &mut self.arrival;
-        if *time != record.arrived_at() {
-            *time = record.arrived_at();
+        let (millis, text) = &mut self.arrival;
+        if *millis != record.arrival_millis {
+            *millis = record.arrival_millis;
             text.clear();
-            match time.and_then(|time| jiff::Timestamp::try_from(time).ok()) {
+            match record.arrived_at().and_then(|time| jiff::Timestamp::try_from(time).ok()) {
                 Some(time) => drop(write!(text, "\"{time:.3}\"")),
                 None => text.extend_from_slice(b"null"),
             }

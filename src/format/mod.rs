@@ -11,6 +11,7 @@
 
 mod cloudwatch;
 mod decompress;
+mod escape;
 mod json;
 mod saved;
 mod text;

@@ -4,11 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{
-    Contents, WireError,
-    json::{RawEvent, RawRecord},
-    kpl,
-};
+use super::{Contents, WireError, json::RawRecord, kpl, scan::scan};
 use crate::model::{HashRange, Record, SequenceNumber, ShardInfo, SharedText, Span};
 
 /// The last millisecond of the year 9998: later times cannot be printed.
@@ -35,9 +31,10 @@ pub(crate) struct Event {
 
 /// Decodes an event into three buffers (payloads, text, records), however many records it has.
 pub(crate) fn decode_event(json: &[u8], options: &DecodeOptions) -> Result<Event, WireError> {
-    let raw: RawEvent<'_> = serde_json::from_slice(json)?;
+    let raw = scan(json).map_or_else(|| serde_json::from_slice(json), Ok)?;
     let (mut payloads, lengths) = decode_payloads(&raw.records)?;
     let payload_bytes = payloads.len();
+    let mut digests = kpl::digests(&payloads, &lengths).into_iter();
 
     let text_bytes = raw.records.iter().map(RawRecord::text_bytes).sum();
     let mut text = TextWriter(Vec::with_capacity(text_bytes));
@@ -64,7 +61,7 @@ pub(crate) fn decode_event(json: &[u8], options: &DecodeOptions) -> Result<Event
                 .map(|seconds| (seconds * 1e3 + 0.5).min(MAX_ARRIVAL_MILLIS) as u64),
         };
         if kpl::has_magic(&record.data) {
-            kpl::add(record, options, &mut text, &mut event);
+            kpl::add(record, digests.next(), options, &mut text, &mut event);
         } else {
             event.contents.push(record);
         }
@@ -81,12 +78,21 @@ fn decode_payloads(records: &[RawRecord<'_>]) -> Result<(Bytes, Vec<usize>), Wir
     let mut lengths = Vec::with_capacity(records.len());
     for record in records {
         let start = payloads.len();
-        base64_simd::STANDARD
-            .decode_append(&record.data.0, &mut payloads)
-            .map_err(|_| WireError::Malformed("base64 data"))?;
+        decode_base64(&record.data.0, &mut payloads).ok_or(WireError::Malformed("base64 data"))?;
         lengths.push(payloads.len() - start);
     }
     Ok((payloads.into(), lengths))
+}
+
+fn decode_base64(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    // This decoder is slower to start, and then takes two thirds of the time.
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    if text.len() >= 384 {
+        use base64::engine::{Engine, Simd, general_purpose::PAD};
+        static LONG: std::sync::LazyLock<Simd> = std::sync::LazyLock::new(|| Simd::standard(PAD));
+        return LONG.decode_vec(text, out).ok();
+    }
+    base64_simd::STANDARD.decode_append(text, out).ok()
 }
 
 fn parse_continuation(text: Option<&str>) -> Result<Option<SequenceNumber>, WireError> {
@@ -101,6 +107,10 @@ fn parse_continuation(text: Option<&str>) -> Result<Option<SequenceNumber>, Wire
 pub(super) struct TextWriter(Vec<u8>);
 
 impl TextWriter {
+    pub(super) fn get(&self, span: Span) -> &[u8] {
+        self.0.get(span.start as usize..span.end as usize).unwrap_or_default()
+    }
+
     pub(super) fn push(&mut self, label: &[u8]) -> Span {
         // No overflow: each piece is copied out of one frame, at most once.
         let start = self.0.len() as u32;

@@ -9,9 +9,9 @@ use serde::{
 
 use crate::model::{ShardId, ShardInfo};
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct RawEvent<'a> {
+pub(crate) struct RawEvent<'a> {
     #[serde(borrow)]
     pub(super) records: Vec<RawRecord<'a>>,
     pub(super) continuation_sequence_number: Option<String>,
@@ -20,6 +20,7 @@ pub(super) struct RawEvent<'a> {
     pub(super) child_shards: Option<Vec<RawChild>>,
 }
 
+#[derive(PartialEq)]
 pub(super) struct RawRecord<'a> {
     pub(super) sequence_number: RawString<'a>,
     pub(super) data: RawString<'a>,
@@ -27,8 +28,7 @@ pub(super) struct RawRecord<'a> {
     pub(super) approximate_arrival_timestamp: Option<f64>,
 }
 
-/// By hand, because the derived code checks each member's name for UTF-8: an eighth of all the
-/// time on small records.
+/// By hand, because the derived code checks each member's name for UTF-8, which is slow.
 impl<'de: 'a, 'a> Deserialize<'de> for RawRecord<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Members;
@@ -72,7 +72,7 @@ impl RawRecord<'_> {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct RawChild {
     shard_id: ShardId,
@@ -80,7 +80,7 @@ pub(super) struct RawChild {
     hash_key_range: Option<RawRange>,
 }
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct RawRange {
     starting_hash_key: String,
@@ -101,6 +101,7 @@ impl From<RawChild> for ShardInfo {
 
 /// A JSON string as bytes, which serde_json finds with `memchr` and does not check for UTF-8.
 /// It is borrowed unless it holds an escape.
+#[derive(PartialEq)]
 pub(super) struct RawString<'a>(pub(super) Cow<'a, [u8]>);
 
 impl<'de: 'a, 'a> Deserialize<'de> for RawString<'a> {

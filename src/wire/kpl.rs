@@ -2,14 +2,16 @@
 //!
 //! The message is read field by field. Decoded whole, it would take many times its own size.
 
-use md5::{Digest, Md5};
+use md5_many::{Md5Digest, md5_many};
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
 use super::event::{DecodeOptions, Event, TextWriter};
-use crate::model::{Record, Span};
+use crate::model::{HashRange, Record, Span};
 
 const MAGIC: [u8; 4] = [0xf3, 0x89, 0x9a, 0xc2];
 const DIGEST_BYTES: usize = 16;
+/// Enough to fill the widest vectors.
+const KEYS_AT_ONCE: usize = 48;
 
 /// The tags of an aggregate, and those of a sub-record, which are the same.
 const PARTITION_KEY: u32 = 1;
@@ -23,8 +25,27 @@ enum Value<'a> {
 }
 
 /// `None` if the message is malformed.
-#[inline]
+#[inline(always)]
 fn next_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
+    // Nearly every field has a key of one byte, and a number or a length of one or two.
+    let (key, number, mut after) = match **rest {
+        [key @ 8..0x80, low @ ..0x80, ref after @ ..] => (key, usize::from(low), after),
+        [key @ 8..0x80, low, high @ ..0x80, ref after @ ..] => {
+            (key, usize::from(low & 0x7f) | usize::from(high) << 7, after)
+        }
+        _ => return any_field(rest),
+    };
+    let value = match key & 7 {
+        kind if kind == WireType::Varint as u8 => Value::Number(number as u64),
+        kind if kind == WireType::LengthDelimited as u8 => Value::Bytes(after.split_off(..number)?),
+        _ => return any_field(rest),
+    };
+    *rest = after;
+    Some((u32::from(key >> 3), value))
+}
+
+#[cold]
+fn any_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
     let (tag, wire_type) = decode_key(rest).ok()?;
     let value = match wire_type {
         WireType::Varint => Value::Number(decode_varint(rest).ok()?),
@@ -44,13 +65,17 @@ struct SubRecord<'a> {
 }
 
 /// The next sub-record of an aggregate's message.
-#[inline]
+#[inline(always)]
 fn next_sub_record<'a>(message: &mut &'a [u8]) -> Option<SubRecord<'a>> {
-    let mut fields = loop {
+    loop {
         if let (PAYLOAD, Value::Bytes(fields)) = next_field(message)? {
-            break fields;
+            return sub_record(fields);
         }
-    };
+    }
+}
+
+#[inline(always)]
+fn sub_record(mut fields: &[u8]) -> Option<SubRecord<'_>> {
     let (mut partition_key, mut explicit_hash_key, mut data) = (None, None, None);
     while !fields.is_empty() {
         match next_field(&mut fields)? {
@@ -82,9 +107,42 @@ pub(super) fn has_magic(data: &[u8]) -> bool {
     data.starts_with(&MAGIC)
 }
 
+/// The message, and the digest that it claims.
+fn split(data: &[u8]) -> Option<(&[u8], &[u8; DIGEST_BYTES])> {
+    data.get(MAGIC.len()..)?.split_last_chunk()
+}
+
+/// The true digest of each payload that has the magic number. One MD5 is a chain of steps that
+/// wait for each other, so those of an event run side by side.
+pub(super) fn digests(mut payloads: &[u8], lengths: &[usize]) -> Vec<Md5Digest> {
+    let messages: Vec<&[u8]> = (lengths.iter().filter_map(|length| payloads.split_off(..*length)))
+        .filter(|data| has_magic(data))
+        .map(|data| split(data).map_or(data, |(message, _)| message))
+        .collect();
+    let mut digests = vec![Md5Digest::default(); messages.len()];
+    md5_many(&messages, &mut digests);
+    digests
+}
+
+/// For each key, whether it belongs to another shard.
+fn keys_outside(keys: &[Span], text: &TextWriter, range: &HashRange) -> Vec<bool> {
+    let (mut outside, mut hashes) = (Vec::with_capacity(keys.len()), [Md5Digest::default(); KEYS_AT_ONCE]);
+    for keys in keys.chunks(KEYS_AT_ONCE) {
+        md5_many(&keys.iter().map(|key| text.get(*key)).collect::<Vec<_>>(), &mut hashes);
+        outside.extend(hashes[..keys.len()].iter().map(|hash| !range.contains(&u128::from_be_bytes(*hash))));
+    }
+    outside
+}
+
 /// Adds `outer` to the event: as an aggregate, or as a plain record if it is no sound one.
-pub(super) fn add(outer: Record, options: &DecodeOptions, text: &mut TextWriter, event: &mut Event) {
-    match Aggregate::check(&outer, options, text) {
+pub(super) fn add(
+    outer: Record,
+    digest: Option<Md5Digest>,
+    options: &DecodeOptions,
+    text: &mut TextWriter,
+    event: &mut Event,
+) {
+    match digest.and_then(|digest| Aggregate::check(&outer, digest, options.hash_range.as_ref(), text)) {
         Some((aggregate, out_of_range)) if options.deaggregate => {
             event.out_of_range += out_of_range;
             event.contents.push_aggregate(aggregate);
@@ -99,39 +157,49 @@ pub(super) fn add(outer: Record, options: &DecodeOptions, text: &mut TextWriter,
 
 impl Aggregate {
     /// Also counts the sub-records whose keys belong to another shard.
-    fn check(outer: &Record, options: &DecodeOptions, text: &mut TextWriter) -> Option<(Self, u64)> {
-        let (message, digest) = outer.data.get(MAGIC.len()..)?.split_last_chunk::<DIGEST_BYTES>()?;
-        if Md5::digest(message).as_slice() != digest {
-            return None;
-        }
-        let is_outside = |hash: Option<u128>| {
-            (options.hash_range.as_ref()).is_some_and(|range| !hash.is_some_and(|hash| range.contains(&hash)))
-        };
-        let (mut keys, mut keys_outside, mut explicit_outside) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut rest, mut count) = (message, 0u32);
+    fn check(
+        outer: &Record,
+        digest: Md5Digest,
+        range: Option<&HashRange>,
+        text: &mut TextWriter,
+    ) -> Option<(Self, u64)> {
+        let (message, _) = split(&outer.data).filter(|(_, claimed)| **claimed == digest)?;
+        let (mut keys, mut explicit_outside) = (Vec::new(), Vec::new());
+        let (mut last_key, mut last_explicit) = (0, None);
+        let (mut rest, mut count, mut data_bytes_left) = (message, 0u32, 0);
         while !rest.is_empty() {
             match next_field(&mut rest)? {
                 (PARTITION_KEY, Value::Bytes(key)) => {
-                    keys.push(text.push(str::from_utf8(key).ok()?.as_bytes()));
-                    keys_outside.push(is_outside(Some(u128::from_be_bytes(Md5::digest(key).into()))));
+                    keys.push(text.push(str::from_utf8(key).ok()?.as_bytes()))
                 }
                 (EXPLICIT_HASH_KEY, Value::Bytes(key)) => {
+                    let hash = str::from_utf8(key).ok().and_then(|key| key.parse().ok());
                     explicit_outside
-                        .push(is_outside(str::from_utf8(key).ok().and_then(|key| key.parse().ok())));
+                        .push(range.is_some_and(|range| !hash.is_some_and(|hash| range.contains(&hash))));
                 }
-                (PAYLOAD, Value::Bytes(_)) => count += 1,
+                (PAYLOAD, Value::Bytes(fields)) => {
+                    let sub = sub_record(fields)?;
+                    last_key = last_key.max(sub.partition_key);
+                    last_explicit = last_explicit.max(sub.explicit_hash_key);
+                    data_bytes_left += sub.data.len();
+                    count += 1;
+                }
                 (PARTITION_KEY | EXPLICIT_HASH_KEY | PAYLOAD, _) => return None,
                 _ => {}
             }
         }
+        if last_key >= keys.len() || last_explicit >= Some(explicit_outside.len()) {
+            return None;
+        }
 
-        let (mut rest, mut out_of_range, mut data_bytes_left) = (message, 0, 0);
-        for _ in 0..count {
-            let sub = next_sub_record(&mut rest)?;
-            let by_key = keys_outside.get(sub.partition_key)?;
-            out_of_range +=
-                u64::from(*sub.explicit_hash_key.map_or(Some(by_key), |at| explicit_outside.get(at))?);
-            data_bytes_left += sub.data.len();
+        let keys_outside = range.map(|range| keys_outside(&keys, text, range)).unwrap_or_default();
+        let (mut rest, mut out_of_range) = (message, 0);
+        if keys_outside.contains(&true) || explicit_outside.contains(&true) {
+            while let Some(sub) = next_sub_record(&mut rest) {
+                let by_key = keys_outside.get(sub.partition_key);
+                out_of_range +=
+                    u64::from(*sub.explicit_hash_key.map_or(by_key, |at| explicit_outside.get(at))?);
+            }
         }
         let outer = Record { sub_sequence_number: count.checked_sub(1)?, ..outer.clone() };
         Some((Self { outer, data_bytes_left, keys, offset: MAGIC.len(), next_number: 0 }, out_of_range))

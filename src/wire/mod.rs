@@ -5,6 +5,7 @@ mod event;
 mod frame;
 mod json;
 mod kpl;
+pub(crate) mod scan;
 #[cfg(test)]
 mod tests;
 

@@ -22,6 +22,10 @@ use crate::{
     testing::seeded,
 };
 
+#[path = "../../tests/suite/support/kpl.rs"]
+#[allow(unreachable_pub)]
+mod aggregation;
+
 const UNPACK: DecodeOptions = DecodeOptions { deaggregate: true, hash_range: None };
 
 /// Made by AWS's aws-kinesis-agg 1.2.3. The third record has the explicit hash key 5.
@@ -100,7 +104,7 @@ prop_compose! {
     /// Members in any order, with the escapes and number forms that JSON allows.
     fn record_json()(
         number in "[1-9][0-9]{0,128}",
-        data in vec(any::<u8>(), 0..200),
+        data in vec(any::<u8>(), 0..500),
         key in option::of(any::<String>()),
         millis in option::of(0..4_000_000_000_000u64),
         (exponent, escaped, rotation) in (any::<bool>(), any::<bool>(), 0..3usize),
@@ -128,6 +132,86 @@ prop_compose! {
             |number| format!("\"{number}\""),
         );
         format!(r#"{{"Records":[{}],"MillisBehindLatest":{behind},"ContinuationSequenceNumber":{ending}}}"#, records.join(","))
+    }
+}
+
+prop_compose! {
+    /// As the service writes it, in any order.
+    fn compact_record_json()(
+        number in "[1-9][0-9]{0,56}",
+        data in vec(any::<u8>(), 0..9),
+        key in "[a-z]{0,40}",
+        seconds in r"1\.5(5|E9)?",
+        rotation in 0..5usize,
+    ) -> String {
+        let mut members = [
+            format!(r#""ApproximateArrivalTimestamp":{seconds}"#),
+            format!(r#""Data":"{}""#, BASE64_STANDARD.encode(data)),
+            r#""EncryptionType":"KMS""#.into(),
+            format!(r#""PartitionKey":"{key}""#),
+            format!(r#""SequenceNumber":"{number}""#),
+        ];
+        members.rotate_left(rotation);
+        format!("{{{}}}", members.join(","))
+    }
+}
+
+prop_compose! {
+    fn mixed_event_json()(records in vec(prop_oneof![4 => compact_record_json(), 1 => record_json()], 0..4)) -> String {
+        format!(r#"{{"ContinuationSequenceNumber":"7","Records":[{}],"MillisBehindLatest":3}}"#, records.join(","))
+    }
+}
+
+/// Whether the scan took it. If so, it saw what the general parser sees.
+fn is_scanned(json: &[u8]) -> bool {
+    let scanned = scan::scan(json);
+    assert!(scanned.is_none() || scanned == serde_json::from_slice(json).ok(), "{}", json.escape_ascii());
+    scanned.is_some()
+}
+
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    #[test]
+    fn the_scan_agrees_with_the_general_parser_after_any_edit(
+        json in mixed_event_json(),
+        edits in vec((any::<Index>(), 0..3usize, r#"[",:{}\[\]\\ 0.e\n-]?"#), 50),
+    ) {
+        prop_assert!(is_scanned(json.as_bytes()));
+        for (at, removed, inserted) in edits {
+            let (before, after) = json.as_bytes().split_at(at.index(json.len() - removed));
+            is_scanned(&[before, inserted.as_bytes(), &after[removed..]].concat());
+        }
+    }
+
+    #[test]
+    fn each_aggregate_of_an_event_is_checked_against_its_own_digest(
+        aggregates in vec((0..120usize, 1..6usize, 0..4u8), 0..60),
+    ) {
+        let (mut records, mut expected) = (Vec::new(), Vec::new());
+        for (bytes, count, kind) in aggregates {
+            let payload = vec![kind; bytes];
+            let mut data = aggregation::aggregate("key", std::iter::repeat_n(&payload, count));
+            match kind {
+                0 => data[bytes % 4] ^= 1,
+                1 => data[bytes + 4] ^= 1,
+                _ => {}
+            }
+            records.push(format!(r#"{{"SequenceNumber":"7","Data":"{}"}}"#, BASE64_STANDARD.encode(&data)));
+            expected.extend(if kind < 2 { vec![data] } else { vec![payload; count] });
+        }
+        let event = decode(&frame(&format!(r#"{{"Records":[{}]}}"#, records.join(",")))).unwrap();
+        prop_assert_eq!(event.records.iter().map(|record| record.data().to_vec()).collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+fn the_scan_leaves_what_only_looks_like_the_records() {
+    let records = r#"Records":[{"SequenceNumber":"7","Data":""}]"#;
+    for json in
+        [format!(r#"{{"Inner":{{"{records}}},"Records":[]}}"#), format!(r#"{{"Records" :[],"a\"{records}}}"#)]
+    {
+        assert!(!is_scanned(json.as_bytes()) && decode(&frame(&json)).unwrap().records.is_empty());
     }
 }
 
