@@ -4,6 +4,11 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source localstack/services.sh
 
+# What is measured is the release build. The benchmarks' own profile is for the peers.
+if [[ -z ${TEST_PROGRAM:-} ]]; then
+    cargo install --locked --force --quiet --path . --root target/measured
+    export TEST_PROGRAM=$PWD/target/measured/bin/kinesis-fanout
+fi
 cargo bench --bench measure --no-run
 # KCL keeps its leases in DynamoDB.
 if command -v javac >/dev/null; then

@@ -5,6 +5,7 @@
 
 mod bound;
 mod client;
+mod cores;
 mod delay;
 mod destination;
 mod isolation;
@@ -23,12 +24,15 @@ type Section = fn() -> LocalBoxFuture<'static, ()>;
 
 const SECTIONS: &[(&str, Section)] = &[
     ("speed", || Box::pin(speed::compare())),
+    ("earlier", || Box::pin(speed::against_an_earlier_build())),
+    ("threads", || Box::pin(speed::on_two_threads())),
     ("delay", || Box::pin(delay::of_a_live_record())),
     ("fairness", || Box::pin(delay::beside_a_backfill())),
     ("distance", || Box::pin(delay::at_a_long_round_trip())),
     ("memory", || Box::pin(scale::blocked_stdout())),
     ("shards", || Box::pin(scale::a_thousand_shards())),
     ("growth", || Box::pin(scale::ten_times_the_work())),
+    ("many-shards", || Box::pin(scale::ten_times_the_shards())),
     ("bound-shards", || Box::pin(bound::ten_thousand_shards())),
     ("bound-aggregates", || Box::pin(bound::tiny_aggregates())),
     ("bound-records", || Box::pin(bound::huge_records())),
@@ -37,14 +41,18 @@ const SECTIONS: &[(&str, Section)] = &[
     ("multilang", || Box::pin(multilang::compare())),
 ];
 
-#[tokio::main]
-async fn main() {
+fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     if let [role, peer, consumer_arn, shards] = &arguments[..]
         && role == "--peer"
     {
-        return peers::run(peer.parse().unwrap(), consumer_arn, shards.parse().unwrap()).await;
+        return peers::run(peer.parse().unwrap(), consumer_arn, shards.parse().unwrap());
     }
+    measure(&arguments);
+}
+
+#[tokio::main]
+async fn measure(arguments: &[String]) {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     for (name, section) in SECTIONS.iter().copied() {
         if arguments.is_empty() || arguments.iter().any(|wanted| wanted == name) {

@@ -20,6 +20,7 @@ pub enum Peer {
     Drain,
 }
 
+#[tokio::main(flavor = "current_thread")]
 pub async fn run(peer: Peer, consumer_arn: &str, shards: usize) {
     let (mut readers, mut client) = (JoinSet::new(), None);
     for index in 0..shards {

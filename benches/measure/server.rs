@@ -1,6 +1,10 @@
 //! The simulator, and the commands that point a client at it.
 
-use std::{path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use kinesis_fanout::{
@@ -100,7 +104,11 @@ impl Server {
     }
 
     pub fn product(&self, options: &str) -> Command {
-        let mut command = self.command(program());
+        self.build_of_product(&program(), options)
+    }
+
+    pub fn build_of_product(&self, program: &Path, options: &str) -> Command {
+        let mut command = self.command(program);
         command.args(["consume", STREAM, "--from", "trim-horizon"]).args(options.split_whitespace());
         command
     }
