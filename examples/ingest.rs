@@ -63,7 +63,7 @@ async fn main() -> Result<(), BoxError> {
     let totals = Totals::default();
     let routes = Router::new()
         .route("/totals", get(async |State(totals): State<Totals>| Json(totals.0.lock().await.clone())))
-        .nest("/kinesis", consumer.handle().router())
+        .nest_service("/kinesis", consumer.handle().router::<()>())
         .with_state(totals.clone());
     tokio::spawn(axum::serve(listener, routes).into_future());
 

@@ -29,9 +29,12 @@ impl Handle {
 
     /// The read-only routes `/` (the dashboard), `/snapshot`, `/metrics`, `/healthz` and `/readyz`.
     ///
+    /// Mount them with `nest_service`, which serves the dashboard at both `/kinesis` and `/kinesis/`.
+    /// Axum's `nest` serves only the spelling that it is given.
+    ///
     /// ```no_run
     /// # fn example(handle: kinesis_fanout::Handle) {
-    /// let app: axum::Router = axum::Router::new().nest("/kinesis", handle.router());
+    /// let app: axum::Router = axum::Router::new().nest_service("/kinesis", handle.router::<()>());
     /// # }
     /// ```
     #[cfg(feature = "server")]

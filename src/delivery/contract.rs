@@ -1,5 +1,7 @@
 //! What a sink is, and what it tells the driver about itself.
 
+use std::time::Duration;
+
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{Link, SinkError};
@@ -72,6 +74,7 @@ pub enum Independence {
 #[must_use]
 pub struct Properties {
     pub(crate) safe: Safe,
+    pub(super) safe_within: Option<Duration>,
     pub(super) independence: Independence,
     pub(super) max_batch_records: Option<usize>,
     pub(super) max_batch_bytes: Option<usize>,
@@ -84,6 +87,12 @@ impl Properties {
     /// When records are safe.
     pub fn safe(self, safe: Safe) -> Self {
         Self { safe, ..self }
+    }
+
+    /// How long a sink that buffers keeps records before they are safe, when all is well. Monitoring
+    /// does not call a checkpoint late that is only this far behind. Default: a minute.
+    pub fn safe_within(self, delay: Duration) -> Self {
+        Self { safe_within: Some(delay), ..self }
     }
 
     /// What is not held up by one shard's stuck write.

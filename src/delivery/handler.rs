@@ -84,7 +84,7 @@ impl<H: Handler> Sink for HandlerSink<H> {
     type Writer = HandlerWriter<H>;
 
     fn properties(&self) -> Properties {
-        Properties { is_handler: true, ..Properties::default() }
+        Properties { is_handler: true, ..Properties::default() }.safe_within(self.flush_interval)
     }
 
     async fn open(&self, link: Link) -> Result<Self::Writer, SinkError> {

@@ -68,6 +68,7 @@ impl Link {
     /// begin. Return the error as it is.
     pub async fn reserve(&self, bytes: usize) -> Result<Reservation, SinkError> {
         let (lane, _lap) = (&self.0.lane, self.0.memory_waits.start());
+        let _on_budget = lane.note_wait_for_memory();
         tokio::select! {
             biased;
             reservation = lane.account.take(Amounts::work(bytes)) => self.may_begin().await.map(|()| reservation),

@@ -36,7 +36,7 @@ use warnings::Warnings;
 
 use crate::{
     error::{Error, ErrorKind},
-    flow::{Flow, Gate, Lane},
+    flow::{Flow, Gate, Lane, SinkProfile},
     model::{ShardKey, StopReason},
     runtime::Tasks,
 };
@@ -104,6 +104,12 @@ impl Driver {
                 limits.max_unacked = usize::MAX;
             }
         });
+        *driver.flow.sink_profile.lock() = SinkProfile {
+            is_sink: !properties.is_handler,
+            is_shared: properties.independence != Independence::Shards,
+            buffers: driver.buffers(),
+            safe_within: properties.safe_within,
+        };
         Ok(Arc::new(driver))
     }
 

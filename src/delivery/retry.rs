@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::{DeadLetter, Driver, Independence, Link, SinkError, contract::AnyWriter, error::Kind};
 use crate::{
     error::{Error, ErrorKind, describe, describe_panic},
-    flow::{Lane, Records, Turn},
+    flow::{Lane, Meter, Records, Turn},
     model::{Checkpoint, StopReason},
     runtime::Backoff,
 };
@@ -93,6 +93,8 @@ impl Caller {
     pub(super) async fn retry(&mut self, call: &mut Call, attempts: u32) -> Result<(), Failure> {
         let patience = STUCK_AFTER.max(self.slowest_success.0 * 2);
         let (driver, lane, link) = (self.driver.clone(), self.lane.clone(), self.link.clone());
+        // A batch counts for as long as it is in hand.
+        let _at_work = (call.records_left() == 0).then(|| lane.note_call());
         tokio::select! {
             biased;
             outcome = self.keep_trying(call, attempts) => outcome,
@@ -199,17 +201,14 @@ impl Caller {
             self.backoff = None;
         }
         if std::mem::take(&mut self.is_failing) {
-            self.lane.meter(|meter| meter.handler_error = None);
+            self.lane.meter(Meter::note_writer_recovery);
         }
     }
 
     fn note_failure(&mut self, error: &SinkError) -> String {
         let text = describe(&*error.cause);
-        self.is_failing = true;
-        self.lane.meter(|meter| {
-            meter.counters.handler_failures += 1;
-            meter.handler_error = Some(text.clone());
-        });
+        let is_first = !std::mem::replace(&mut self.is_failing, true);
+        self.lane.meter(|meter| meter.note_writer_failure(text.clone(), is_first));
         text
     }
 

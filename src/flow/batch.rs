@@ -104,6 +104,9 @@ impl Batch {
     /// # Ok(()) }
     /// ```
     pub fn defer(mut self) -> Ack {
+        if let Some(lane) = self.records.lane() {
+            lane.flow.sink_profile.lock().buffers = true;
+        }
         self.ack.is_given = false;
         self.ack
     }

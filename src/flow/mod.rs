@@ -15,6 +15,7 @@ mod records;
 mod tenure;
 mod turns;
 mod usage;
+mod work;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -40,6 +41,7 @@ use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 use turns::FairQueue;
 pub(crate) use usage::{Amounts, LEAST_BUDGET_PER_SHARD};
+pub(crate) use work::{BEHIND, SinkProfile};
 
 use crate::model::{Progress, ShardKey, StopReason, StreamName};
 
@@ -96,6 +98,7 @@ pub(crate) struct Flow {
     pub(crate) exhausted: CancellationToken,
     /// Notified when a shard has caught up.
     pub(crate) reached_tip: Notify,
+    pub(crate) sink_profile: Mutex<SinkProfile>,
     limits: RwLock<Limits>,
     pauses: RwLock<Pauses>,
     records_left: AtomicU64,
@@ -127,6 +130,7 @@ impl Flow {
             budget: Budget::new(max_memory),
             exhausted: CancellationToken::new(),
             reached_tip: Notify::new(),
+            sink_profile: Mutex::default(),
             limits: RwLock::new(limits),
             pauses: RwLock::default(),
 
@@ -218,7 +222,7 @@ impl Flow {
         valid_until: Instant,
     ) -> Arc<Lane> {
         let mut lanes = self.lanes.lock();
-        let meter = Meter::new(lanes.departed.remove(shard.key()));
+        let meter = Meter::new(lanes.departed.remove(shard.key()), start.time);
         let lane = Arc::new(Lane::new(self.clone(), shard, start, valid_until, meter));
         lanes.open.insert(lane.key().clone(), lane.clone());
         match lanes.stopping {
@@ -248,9 +252,9 @@ impl Flow {
     }
 
     /// Drops the meters of shards that will not come back, and returns them.
-    pub(crate) fn forget(&self, is_over: impl Fn(&ShardKey) -> bool) -> Vec<Meter> {
+    pub(crate) fn forget(&self, is_over: impl Fn(&ShardKey, &Meter) -> bool) -> Vec<Meter> {
         let mut lanes = self.lanes.lock();
-        let over = lanes.departed.extract_if(.., |key, _| is_over(key));
+        let over = lanes.departed.extract_if(.., |key, meter| is_over(key, meter));
         over.map(|(_, meter)| meter).collect()
     }
 

@@ -2,6 +2,8 @@
 
 use std::{collections::VecDeque, ops::Range, sync::Arc, time::SystemTime};
 
+use tokio::time::Instant;
+
 use super::{
     Account, Amounts,
     records::{Block, HeldEvent},
@@ -39,6 +41,7 @@ struct CreditInUse {
     id: u64,
     bytes: usize,
     first_arrival: Option<SystemTime>,
+    received: Instant,
 }
 
 pub(super) struct Cut {
@@ -73,6 +76,10 @@ impl EventQueue {
         self.credits.first()?.first_arrival
     }
 
+    pub(super) fn oldest_received(&self) -> Option<Instant> {
+        self.credits.first().map(|credit| credit.received)
+    }
+
     /// `hold` is given the id of the event's credit.
     pub(super) fn push(
         &mut self,
@@ -83,7 +90,7 @@ impl EventQueue {
         let (id, first_arrival) = (self.next_credit, rest.first().and_then(Record::arrived_at));
         let held = Arc::new(hold(id));
         self.next_credit += 1;
-        self.credits.push(CreditInUse { id, bytes: held.bytes, first_arrival });
+        self.credits.push(CreditInUse { id, bytes: held.bytes, first_arrival, received: Instant::now() });
         self.events.push_back(Queued { ready: None, rest, unpack_at_once, followed_by: None, held });
     }
 

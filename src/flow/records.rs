@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use super::{Account, Amounts, Lane, Reservation, ack::Settlement};
+use super::{Account, Amounts, Lane, Reservation, ack::Settlement, work::JobId};
 use crate::model::Record;
 
 /// Records of one shard, in order, as a [`Writer`](crate::sink::Writer) gets them.
@@ -53,11 +53,11 @@ impl Drop for Credit {
 }
 
 /// Marks the time that a batch is being worked on.
-pub(super) struct InHand(pub(super) Arc<Lane>);
+pub(super) struct InHand(pub(super) Arc<Lane>, pub(super) JobId);
 
 impl Drop for InHand {
     fn drop(&mut self) {
-        self.0.return_batch();
+        self.0.return_batch(self.1);
     }
 }
 

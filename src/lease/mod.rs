@@ -37,7 +37,7 @@ pub(crate) struct LeaseOptions {
 
 impl LeaseOptions {
     /// How often leases are renewed, and a small table scanned.
-    fn interval(&self) -> Duration {
+    pub(crate) fn interval(&self) -> Duration {
         self.duration / 3
     }
 

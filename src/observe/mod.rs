@@ -3,7 +3,9 @@
 //! One [`Snapshot`] feeds the dashboard, the statistics and the metrics. Each second the metrics
 //! also go to whichever recorder is installed for the [`metrics`] facade.
 
-mod bottleneck;
+mod application;
+mod diagnosis;
+mod incidents;
 mod observer;
 mod series;
 #[cfg(feature = "server")]
@@ -15,8 +17,8 @@ pub(crate) use observer::Observer;
 #[cfg(feature = "server")]
 pub(crate) use server::router;
 pub use snapshot::{
-    Bottleneck, MemoryUsage, Phase, Reading, ShardSnapshot, ShardState, Snapshot, StreamSnapshot, Throughput,
-    Waits,
+    Application, Bottleneck, Failure, Finding, IncidentCounts, MemoryUsage, Phase, Reading, Severity,
+    ShardSnapshot, ShardState, Snapshot, StreamSnapshot, Throughput, Waits, WorkerSummary,
 };
 
 pub use crate::model::ResubscribeCause;

@@ -1,6 +1,7 @@
 //! Taking snapshots: the counters now, against those of a moment ago.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, HashMap, HashSet, VecDeque},
     sync::Arc,
     time::Duration,
@@ -10,19 +11,25 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::{
-    MemoryUsage, Phase, ShardSnapshot, Snapshot, StreamSnapshot, bottleneck, series,
+    Bottleneck, IncidentCounts, MemoryUsage, Phase, ShardSnapshot, Snapshot,
+    application::{self, View},
+    diagnosis::{Diagnosis, Evidence, Held},
+    incidents::Incidents,
+    series,
     shard::{self, Window},
 };
 use crate::{
-    flow::{Counters, Flow, LaneSample},
+    flow::{Counters, Flow, LaneSample, Meter},
     kinesis::{Api, Stream},
-    lease::{Row, Worker},
+    lease::{Row, Scan, Worker},
     model::ShardKey,
     runtime::Lifecycle,
 };
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const SAMPLES_KEPT: usize = 3;
+
+type Lanes<'a> = BTreeMap<&'a ShardKey, LaneSample>;
 
 pub(crate) struct Observer {
     worker: Arc<Worker>,
@@ -38,6 +45,7 @@ struct History {
     samples: VecDeque<Sample>,
     /// What shards did that are gone for good, so that the totals never fall.
     forgotten: Counters,
+    incidents: Incidents,
 }
 
 struct Sample {
@@ -57,7 +65,11 @@ impl Observer {
             api,
             lifecycle,
             streams: Mutex::default(),
-            history: Mutex::new(History { samples: [first].into(), forgotten: none }),
+            history: Mutex::new(History {
+                samples: [first].into(),
+                forgotten: none,
+                incidents: Incidents::default(),
+            }),
         })
     }
 
@@ -76,8 +88,18 @@ impl Observer {
         }
     }
 
-    fn rows(&self) -> Vec<Row> {
-        self.worker.last_scan.lock().as_ref().map(|scan| scan.rows.clone()).unwrap_or_default()
+    /// Returns when the consumer next begins to stop, or has stopped.
+    #[cfg(feature = "server")]
+    pub(super) async fn winding_down(&self) {
+        let Lifecycle { stop, ended, .. } = &self.lifecycle;
+        match [&stop.token, ended].into_iter().find(|step| !step.is_cancelled()) {
+            Some(step) => step.cancelled().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    fn last_scan(&self) -> Option<Arc<Scan>> {
+        self.worker.last_scan.lock().clone()
     }
 
     pub(crate) async fn keep_sampling(self: Arc<Self>) {
@@ -87,8 +109,8 @@ impl Observer {
             ticks.tick().await;
             let snapshot = {
                 let mut history = self.history.lock();
-                self.forget_finished(&mut history);
-                let (snapshot, sample) = self.observe(&history);
+                let (snapshot, sample) = self.observe(&mut history);
+                self.forget_finished(&mut history, &sample);
                 history.samples.push_back(sample);
                 if history.samples.len() > SAMPLES_KEPT {
                     history.samples.pop_front();
@@ -99,56 +121,105 @@ impl Observer {
         }
     }
 
-    fn forget_finished(&self, history: &mut History) {
-        let rows = self.rows();
-        let unfinished = rows.iter().filter(|row| !row.lease.is_finished());
+    /// A shard is forgotten only once a sample has its last figures.
+    fn forget_finished(&self, history: &mut History, sample: &Sample) {
+        let scan = self.last_scan();
+        let unfinished = scan.iter().flat_map(|scan| &scan.rows).filter(|row| !row.lease.is_finished());
         let unfinished: HashSet<_> = unfinished.map(|row| &row.lease.key).collect();
-        for meter in self.flow.forget(|key| !unfinished.contains(key)) {
+        for meter in self.flow.forget(|key, meter| !unfinished.contains(key) && meter.accounted <= sample.at)
+        {
             history.forgotten.add(&meter.counters);
         }
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        self.observe(&self.history.lock()).0
+        self.observe(&mut self.history.lock()).0
     }
 
-    fn observe(&self, history: &History) -> (Snapshot, Sample) {
-        let (lanes, departed) = self.flow.census();
-        let lanes: BTreeMap<_, LaneSample> = lanes.iter().map(|lane| (lane.key(), lane.sample())).collect();
-        let open = lanes.iter().map(|(key, lane)| ((*key).clone(), lane.meter.counters));
-        let shards: HashMap<_, _> =
-            open.chain(departed.into_iter().map(|(key, meter)| (key, meter.counters))).collect();
+    fn sample(
+        &self,
+        lanes: &Lanes<'_>,
+        departed: &BTreeMap<ShardKey, Meter>,
+        history: &History,
+        at: Instant,
+    ) -> Sample {
+        let meters = lanes.iter().map(|(key, lane)| (*key, &lane.meter)).chain(departed);
+        let shards: HashMap<_, _> = meters.map(|(key, meter)| (key.clone(), meter.counters)).collect();
         let mut total = history.forgotten;
         shards.values().for_each(|counters| total.add(counters));
-        let sample = Sample { at: Instant::now(), shards, total, idle: self.flow.idle_time() };
+        Sample { at, shards, total, idle: self.flow.idle_time() }
+    }
+
+    fn observe(&self, history: &mut History) -> (Snapshot, Sample) {
+        let (now, scan, (lanes, departed)) = (Instant::now(), self.last_scan(), self.flow.census());
+        let lanes: Lanes<'_> = lanes.iter().map(|lane| (lane.key(), lane.sample())).collect();
+        let sample = self.sample(&lanes, &departed, history, now);
+        history.incidents.update(&sample.shards);
 
         let before = history.samples.front().unwrap_or(&sample);
         let elapsed = (sample.at - before.at).max(Duration::from_millis(1));
+        let (options, clock, sink) = (&self.worker.options, &*self.api.clock, *self.flow.sink_profile.lock());
+        let (scanned, late_after) =
+            (scan.as_ref().map(|scan| scan.began), application::late_after(options, &sink));
+        let view = View { options, clock, scanned: scanned.unwrap_or(now), late_after };
         let prefetch = self.flow.limits().prefetch;
+        let window_of = |key: &ShardKey, lane: &LaneSample| {
+            let before = before.shards.get(key).copied().unwrap_or_default();
+            Window { before, now: lane.meter.counters, elapsed }
+        };
         let describe = |row: &Row| {
             let key = &row.lease.key;
             let Some(lane) = lanes.get(key) else {
-                return shard::of_others(row, &self.worker.options.worker);
+                return view.of_others(row, departed.get(key).map(|meter| meter.accounted));
             };
-            let before = before.shards.get(key).copied().unwrap_or_default();
-            let window = Window { before, now: lane.meter.counters, elapsed };
-            shard::of_ours(
-                row,
-                &self.worker.options.worker,
-                lane,
-                shard::reading(lane, &window, prefetch, &self.api.clock),
-            )
+            view.of_ours(row, lane, shard::reading(lane, &window_of(key, lane), prefetch, clock))
         };
-        let shards: Vec<ShardSnapshot> = self.rows().iter().map(describe).collect();
+        let rows = scan.as_ref().map_or(&[][..], |scan| &scan.rows);
+        let window = Window { before: before.total, now: sample.total, elapsed };
+        let mut snapshot = self.assemble(rows.iter().map(describe).collect(), &window, &lanes, scanned);
+
+        let mut held: Vec<_> = (snapshot.shards.iter().zip(rows))
+            .filter_map(|(shard, row)| {
+                let (reading, lane) = (shard.reading.as_ref()?, lanes.get(&row.lease.key)?);
+                Some(Held { shard, reading, lane, sink_share: window_of(&row.lease.key, lane).sink_share() })
+            })
+            .collect();
+        held.sort_by_key(|held| Reverse(held.reading.lag));
+        let sink_idle = match sink.is_shared {
+            true => 1.0 - window.sink_load(),
+            false => sample.idle.saturating_sub(before.idle).div_duration_f64(elapsed),
+        };
+        let (incidents, error) = (&history.incidents, self.lifecycle.stop.error());
+        let evidence = Evidence { snapshot: &snapshot, held, incidents, sink, sink_idle, late_after, error };
+        let Diagnosis { bottleneck, summary, findings } = evidence.diagnose();
+        (snapshot.bottleneck, snapshot.summary, snapshot.findings) = (bottleneck, summary, findings);
+        (snapshot, sample)
+    }
+
+    /// All of a snapshot but its diagnosis.
+    fn assemble(
+        &self,
+        shards: Vec<ShardSnapshot>,
+        window: &Window,
+        lanes: &Lanes<'_>,
+        scanned: Option<Instant>,
+    ) -> Snapshot {
         let readings = shards.iter().filter_map(|shard| shard.reading.as_ref());
-        let streams = self.streams.lock().clone().into_iter();
-        let usage = self.flow.budget.usage();
-        let mut snapshot = Snapshot {
-            worker_id: self.worker.options.worker.clone(),
+        let (us, usage, total) = (&self.worker.options.worker, self.flow.budget.usage(), &window.now);
+        Snapshot {
+            worker_id: us.clone(),
             phase: self.phase(),
-            bottleneck: super::Bottleneck::None,
+            bottleneck: Bottleneck::None,
             summary: String::new(),
-            throughput: Window { before: before.total, now: total, elapsed }.throughput(),
+            findings: Vec::new(),
+            application: application::summarise(&shards, us, scanned),
+            incidents: IncidentCounts {
+                handler_failures: total.handler_failures,
+                dead_letters: total.dead_lettered,
+                bad_aggregates: total.bad_aggregates,
+                retention_gaps: total.retention_gaps,
+            },
+            throughput: window.throughput(lanes.values()),
             lag: readings.clone().map(|reading| reading.lag).max().unwrap_or_default(),
             unacked_records: readings.map(|reading| reading.unacked_records).sum(),
             memory: MemoryUsage {
@@ -159,22 +230,13 @@ impl Observer {
             },
             kinesis_error: self.api.troubles.oldest(),
             store_error: self.worker.store.trouble.current(),
-            streams: streams
-                .map(|stream| StreamSnapshot {
-                    name: stream.info.name.clone(),
-                    retention: stream.retention(),
-                })
+            streams: self
+                .streams
+                .lock()
+                .iter()
+                .map(|stream| application::of_stream(stream, &shards))
                 .collect(),
             shards,
-        };
-        let signs = bottleneck::Signs {
-            handler_idle: sample.idle.saturating_sub(before.idle).div_duration_f64(elapsed),
-            handler_failing: lanes
-                .iter()
-                .find_map(|(key, lane)| Some((*key, lane.meter.handler_error.as_deref()?))),
-            error: self.lifecycle.stop.error(),
-        };
-        (snapshot.bottleneck, snapshot.summary) = bottleneck::name(&snapshot, &signs);
-        (snapshot, sample)
+        }
     }
 }

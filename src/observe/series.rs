@@ -22,9 +22,9 @@ macro_rules! metric {
 type Table<S, V> = &'static [(Metric, fn(&S) -> V)];
 
 const SHARD_COUNTERS: Table<Reading, u64> = &[
-    (metric!("records_total", "Records delivered."), |r| r.throughput.records),
+    (metric!("records_total", "Records delivered, dead letters included."), |r| r.throughput.records),
     (metric!("bytes_total", "Bytes of record data delivered."), |r| r.throughput.bytes),
-    (metric!("handler_failures_total", "Calls of the handler that failed."), |r| r.handler_failures),
+    (metric!("handler_failures_total", "Calls of the handler or sink that failed."), |r| r.handler_failures),
     (metric!("dead_letters_total", "Records set aside as dead letters."), |r| r.dead_letters),
     (metric!("bad_aggregates_total", "Damaged KPL aggregates, delivered whole."), |r| r.bad_aggregates),
     (metric!("out_of_range_records_total", "KPL records outside the shard's keys."), |r| {
@@ -39,7 +39,9 @@ const SHARD_GAUGES: Table<Reading, f64> = &[
     (metric!("queue_remaining", "Events that the queue still has room for."), |r| r.queue_remaining as f64),
     (metric!("backpressure_ratio", "How full the queue was, on average."), |r| r.backpressure),
     (metric!("buffered_bytes", "Memory of the shard's events."), |r| r.buffered_bytes as f64),
-    (metric!("unacked_records", "Records delivered and not acknowledged."), |r| r.unacked_records as f64),
+    (metric!("unacked_records", "Records delivered from the oldest unacknowledged batch on."), |r| {
+        r.unacked_records as f64
+    }),
     (metric!("checkpoint_age_seconds", "Since the checkpoint moved."), |r| r.checkpoint_age.as_secs_f64()),
     (metric!("handler_seconds", "Mean time for a batch."), |r| r.throughput.handler_time.as_secs_f64()),
     (metric!("retrying", "1 while a failure is being retried."), |r| r.last_error.is_some().into()),
@@ -62,7 +64,12 @@ const WORKER_GAUGES: Table<Snapshot, f64> = &[
 const RESUBSCRIBES: Metric = metric!("resubscribes_total", "Subscriptions opened again, by cause.");
 const WAIT: Metric = metric!("wait_ratio", "Share of the shard's time, by what it waited on.");
 const RETENTION: Metric = metric!("retention_seconds", "How long the stream keeps records.");
-const BOTTLENECK: Metric = metric!("bottleneck", "1 for what holds this worker back.");
+const BOTTLENECK: Metric = metric!("bottleneck", "1 for what holds this worker or its application back.");
+const APP_LAG: Metric =
+    metric!("app_lag_seconds", "How far the stream's slowest checkpoint is behind, on any worker.");
+const APP_UNOWNED: Metric = metric!("app_unowned_shards", "Shards of the stream that no worker reads.");
+const APP_VIEW_AGE: Metric =
+    metric!("app_view_age_seconds", "Since this worker last scanned the lease table.");
 
 pub(super) fn publish(snapshot: &Snapshot, recorder: &dyn Recorder) {
     describe(recorder);
@@ -80,12 +87,20 @@ pub(super) fn publish(snapshot: &Snapshot, recorder: &dyn Recorder) {
     for cause in Bottleneck::VARIANTS {
         gauge(BOTTLENECK, &with(&[], "cause", cause.into()), (snapshot.bottleneck == *cause).into());
     }
+    // What is not known has no series, since 0 would be good news.
+    let view_age = snapshot.application.view_age;
+    if let Some(age) = view_age {
+        gauge(APP_VIEW_AGE, &Arc::from([]), age.as_secs_f64());
+    }
     for stream in &snapshot.streams {
-        gauge(
-            RETENTION,
-            &[Label::new("stream", stream.name.shared())].into(),
-            stream.retention.as_secs_f64(),
-        );
+        let labels = [Label::new("stream", stream.name.shared())].into();
+        gauge(RETENTION, &labels, stream.retention.as_secs_f64());
+        if let Some(lag) = stream.lag {
+            gauge(APP_LAG, &labels, lag.as_secs_f64());
+        }
+        if view_age.is_some() {
+            gauge(APP_UNOWNED, &labels, stream.unowned_shards as f64);
+        }
     }
     for (shard, reading) in snapshot.shards.iter().filter_map(|shard| Some((shard, shard.reading.as_ref()?)))
     {
@@ -114,7 +129,8 @@ fn describe(recorder: &dyn Recorder) {
         recorder.describe_counter(name.into(), None, help.into());
     }
     let tables = SHARD_GAUGES.iter().map(|entry| entry.0).chain(WORKER_GAUGES.iter().map(|entry| entry.0));
-    for Metric(name, help) in tables.chain([WAIT, RETENTION, BOTTLENECK]) {
+    for Metric(name, help) in tables.chain([WAIT, RETENTION, BOTTLENECK, APP_LAG, APP_UNOWNED, APP_VIEW_AGE])
+    {
         recorder.describe_gauge(name.into(), None, help.into());
     }
 }

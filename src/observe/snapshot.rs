@@ -1,10 +1,14 @@
 //! The snapshot's types. In JSON a duration is a number of seconds, and its name says so.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    time::{Duration, SystemTime},
+};
 
 use serde::{Serialize, Serializer};
 
-use crate::model::{ResubscribeCause, ShardId, StreamName, WorkerId};
+use crate::model::{Checkpoint, ResubscribeCause, ShardId, ShardKey, StreamName, WorkerId};
 
 /// A consumer at one moment. Rates and shares are those of the last two to three seconds.
 #[derive(Clone, Debug, Serialize)]
@@ -14,16 +18,22 @@ pub struct Snapshot {
     pub worker_id: WorkerId,
     /// Where it is in its life.
     pub phase: Phase,
-    /// What holds it back.
+    /// What holds it, or its application, back: the cause of the worst finding that has one.
     pub bottleneck: Bottleneck,
-    /// One sentence that names the bottleneck. It is for people, and its wording may change.
+    /// The worst finding, or that there is none. It is for people, and its wording may change.
     pub summary: String,
+    /// All that is amiss, worst first.
+    pub findings: Vec<Finding>,
+    /// Every worker's shards, as the lease table shows them.
+    pub application: Application,
+    /// What has gone wrong on this worker since the start.
+    pub incidents: IncidentCounts,
     /// All shards together, since the start.
     pub throughput: Throughput,
     /// The largest lag among this worker's shards.
     #[serde(rename = "lag_seconds", serialize_with = "seconds")]
     pub lag: Duration,
-    /// Records that are delivered and not acknowledged.
+    /// Records delivered from the oldest unacknowledged batch on, acknowledged or not.
     pub unacked_records: usize,
     /// The byte budget.
     pub memory: MemoryUsage,
@@ -94,13 +104,95 @@ pub enum Bottleneck {
     Store,
     /// The handler or sink is slower than the stream, or failing.
     Handler,
+    /// Shards are read by no worker.
+    Unowned,
+    /// Another worker's shards are behind. That worker's own snapshot says why.
+    OtherWorker,
+}
+
+/// Something that is amiss.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// How bad it is.
+    pub severity: Severity,
+    /// What it holds the records back by; [`Bottleneck::None`] if it does not.
+    pub bottleneck: Bottleneck,
+    /// It is for people, and its wording may change.
+    pub summary: String,
+    /// How many shards it affects.
+    pub shards: usize,
+    /// The one of them that it affects most. In JSON, `STREAM/SHARD`.
+    #[serde(serialize_with = "optional_text")]
+    pub worst: Option<ShardKey>,
+}
+
+/// How bad a [`Finding`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Severity {
+    /// Records are not getting through.
+    Failing,
+    /// Records are late, or some were lately set aside or missed.
+    Warning,
+    /// Worth knowing, although this worker keeps up.
+    Notice,
+}
+
+/// The whole application. This worker's shards are as they are now, and the others as they were in
+/// its last scan of the lease table.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Application {
+    /// Since that scan began; `None` before the first.
+    #[serde(rename = "view_age_seconds", serialize_with = "optional_seconds")]
+    pub view_age: Option<Duration>,
+    /// The largest [`checkpoint_lag`](ShardSnapshot::checkpoint_lag) that is known.
+    #[serde(rename = "lag_seconds", serialize_with = "optional_seconds")]
+    pub lag: Option<Duration>,
+    /// Shards that could be read and are not.
+    pub unowned_shards: usize,
+    /// This worker, and every other that has a lease, in order.
+    pub workers: Vec<WorkerSummary>,
+}
+
+/// One worker of an [`Application`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct WorkerSummary {
+    /// Its id.
+    pub id: WorkerId,
+    /// The shards that it reads.
+    pub shards: usize,
+    /// Those of them that are [late](ShardSnapshot::is_late).
+    pub late_shards: usize,
+    /// Leases in its name that have run out, as those of a dead worker do.
+    pub expired_leases: usize,
+    /// The largest [`checkpoint_lag`](ShardSnapshot::checkpoint_lag) among all of these.
+    #[serde(rename = "lag_seconds", serialize_with = "optional_seconds")]
+    pub lag: Option<Duration>,
+}
+
+/// The sums of the [`Reading`]'s fields of these names, over every shard that was ever read here.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct IncidentCounts {
+    /// Calls of the handler or sink that failed.
+    pub handler_failures: u64,
+    /// Records set aside.
+    pub dead_letters: u64,
+    /// Damaged KPL aggregates.
+    pub bad_aggregates: u64,
+    /// Times that records may have expired unread.
+    pub retention_gaps: u64,
 }
 
 /// Records and their data, into the queues and out to the handler.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Throughput {
-    /// Records delivered.
+    /// Records handed to the handler or sink, including those that it then refused.
     pub records: u64,
     /// Bytes of data delivered.
     pub bytes: u64,
@@ -108,11 +200,14 @@ pub struct Throughput {
     pub records_in_per_second: f64,
     /// Records delivered.
     pub records_out_per_second: f64,
+    /// The part of the delivered records that went to the dead letters.
+    pub dead_letters_per_second: f64,
     /// Bytes of data received from Kinesis.
     pub bytes_in_per_second: f64,
     /// Bytes of data delivered.
     pub bytes_out_per_second: f64,
-    /// How long a batch was in hand, on average.
+    /// How long the batches that ended lately were in hand, on average. If none did, it is the last
+    /// one's time, or that of the one in hand once it has taken longer.
     #[serde(rename = "handler_seconds", serialize_with = "seconds")]
     pub handler_time: Duration,
 }
@@ -140,6 +235,11 @@ pub struct StreamSnapshot {
     /// How long it keeps records.
     #[serde(rename = "retention_seconds", serialize_with = "seconds")]
     pub retention: Duration,
+    /// Its part of [`Application::lag`].
+    #[serde(rename = "lag_seconds", serialize_with = "optional_seconds")]
+    pub lag: Option<Duration>,
+    /// Its part of [`Application::unowned_shards`].
+    pub unowned_shards: usize,
 }
 
 /// A shard of a [`Snapshot`].
@@ -156,8 +256,23 @@ pub struct ShardSnapshot {
     pub owner: Option<WorkerId>,
     /// The shards that it was split or merged from.
     pub parents: Vec<ShardId>,
+    /// Its stored checkpoint. In JSON it is text, as the `status` command prints it.
+    #[serde(serialize_with = "text")]
+    pub checkpoint: Checkpoint,
+    /// How far the checkpoint is behind, in the stream's time. It is `None` for a shard that is
+    /// finished or waits for a parent, and where KCL wrote the checkpoint.
+    #[serde(rename = "checkpoint_lag_seconds", serialize_with = "optional_seconds")]
+    pub checkpoint_lag: Option<Duration>,
+    /// Whether that is more than heartbeats, renewals and the sink's buffering explain.
+    pub is_late: bool,
     /// Its figures, if this worker reads it.
     pub reading: Option<Reading>,
+}
+
+impl ShardSnapshot {
+    pub(super) fn key(&self) -> ShardKey {
+        ShardKey::new(self.stream.clone(), self.shard_id.clone())
+    }
 }
 
 /// What a shard is doing.
@@ -168,7 +283,7 @@ pub struct ShardSnapshot {
 pub enum ShardState {
     /// A parent is not fully acknowledged yet.
     WaitingForParent,
-    /// No worker has taken it yet.
+    /// No worker has taken it, or its owner's lease has run out.
     Unowned,
     /// Another worker reads it.
     Elsewhere,
@@ -186,6 +301,8 @@ pub enum ShardState {
     Draining,
     /// Closed, and processed to its end.
     Finished,
+    /// It has left this worker since the last scan of the lease table.
+    Moving,
 }
 
 /// The figures of a shard that this worker reads.
@@ -205,9 +322,10 @@ pub struct Reading {
     pub backpressure: f64,
     /// The memory of its events.
     pub buffered_bytes: usize,
-    /// Records that are delivered and not acknowledged.
+    /// Records delivered from the oldest unacknowledged batch on, acknowledged or not.
     pub unacked_records: usize,
-    /// Since the stored checkpoint last moved. It moves on idle shards too.
+    /// Since the stored checkpoint last moved. It moves on idle shards too. Until this worker has
+    /// moved it, it is the checkpoint's lag, so that a restart does not hide a stuck shard.
     #[serde(rename = "checkpoint_age_seconds", serialize_with = "seconds")]
     pub checkpoint_age: Duration,
     /// What its time went on.
@@ -216,6 +334,8 @@ pub struct Reading {
     pub resubscribes: BTreeMap<ResubscribeCause, u64>,
     /// The failure that is being retried.
     pub last_error: Option<String>,
+    /// The latest failure, even if it has passed.
+    pub last_failure: Option<Failure>,
     /// Calls of the handler that failed.
     pub handler_failures: u64,
     /// Records given to the dead-letter callback.
@@ -228,6 +348,17 @@ pub struct Reading {
     pub retention_gaps: u64,
 }
 
+/// A failure of Kinesis, or of the handler or sink.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// When it happened. In JSON it is RFC 3339 text.
+    #[serde(serialize_with = "timestamp")]
+    pub at: SystemTime,
+    /// What it said.
+    pub message: String,
+}
+
 /// Shares of a shard's time, each from 0 to 1.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
@@ -236,7 +367,7 @@ pub struct Waits {
     pub kinesis: f64,
     /// Waiting for memory.
     pub budget: f64,
-    /// Waiting for a credit.
+    /// Waiting for a credit, or for a handler or sink that has kept an event waiting for 5 s.
     pub handler: f64,
     /// Waiting for its lease to be renewed.
     pub store: f64,
@@ -244,4 +375,20 @@ pub struct Waits {
 
 fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64(duration.as_secs_f64())
+}
+
+fn optional_seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    duration.map(|duration| duration.as_secs_f64()).serialize(serializer)
+}
+
+fn text<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
+}
+
+fn optional_text<S: Serializer>(value: &Option<impl Display>, serializer: S) -> Result<S::Ok, S::Error> {
+    value.as_ref().map(ToString::to_string).serialize(serializer)
+}
+
+fn timestamp<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    jiff::Timestamp::try_from(*time).ok().serialize(serializer)
 }

@@ -43,7 +43,7 @@ impl ShardTask {
         let cause = fault.as_ref().map_or(Cause::Renewal, Fault::cause);
         if let Some(fault) = fault.as_ref().filter(|_| cause != Cause::Renewal) {
             // Finding out can take long, and the shard is not being read meanwhile.
-            self.lane.meter(|meter| meter.last_error = Some(fault.to_string()));
+            self.lane.meter(|meter| meter.note_kinesis_failure(fault.to_string()));
             if self.shows_the_end(fault, cursor).await? {
                 return Ok(ENDED);
             }
@@ -153,7 +153,7 @@ impl ShardTask {
         let cause = fault.cause();
         self.lane.meter(|meter| {
             meter.activity = Activity::Retrying;
-            meter.last_error = Some(fault.to_string());
+            meter.note_kinesis_failure(fault.to_string());
         });
         if cause == Cause::InUse {
             // Five seconds of this are part of any quick restart or handoff, so no backoff either.

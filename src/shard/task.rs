@@ -234,9 +234,7 @@ impl ShardTask {
     fn note(&mut self, event: &Event) {
         self.backoff.reset();
         self.lane.meter(|meter| {
-            meter.last_error = None;
-            meter.last_event = Instant::now();
-            meter.behind = event.behind;
+            meter.note_event(event.behind);
             meter.counters.bad_aggregates += event.bad_aggregates;
             meter.counters.out_of_range += event.out_of_range;
         });

@@ -13,7 +13,7 @@ use crate::{
 /// What the store has of the lane's progress.
 #[derive(Debug)]
 pub(super) struct Stored {
-    checkpoint: Checkpoint,
+    pub(super) checkpoint: Checkpoint,
     /// Someone is waiting for the next write, so it should not wait for its time.
     pub(super) is_wanted_now: bool,
 }

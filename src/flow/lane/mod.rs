@@ -24,8 +24,9 @@ use super::{
     ledger::Ledger,
     queue::{EventQueue, Queued},
     tenure::Tenure,
+    work::{BEHIND, Job, Jobs},
 };
-use crate::model::{Progress, ResubscribeCause, ShardKey, StopReason};
+use crate::model::{Checkpoint, Progress, ResubscribeCause, ShardKey, StopReason};
 
 pub(crate) struct Lane {
     pub(crate) flow: Arc<Flow>,
@@ -45,6 +46,7 @@ struct State {
     reader: Reader,
     taker: Taker,
     stored: keeping::Stored,
+    jobs: Jobs,
     meter: Meter,
 }
 
@@ -54,7 +56,14 @@ pub(crate) struct LaneSample {
     pub(crate) events: usize,
     pub(crate) buffered_bytes: usize,
     pub(crate) unacked: usize,
+    /// When the oldest event that is queued or in hand reached Kinesis.
     pub(crate) oldest_arrival: Option<SystemTime>,
+    /// How long the oldest event or call has been waiting for the sink to be done with it.
+    pub(crate) wait_for_sink: Duration,
+    pub(crate) oldest_job: Option<Job>,
+    pub(crate) stored: Checkpoint,
+    /// The stream time up to which all is acknowledged.
+    pub(crate) acknowledged_time: Option<SystemTime>,
     pub(crate) paused: bool,
     pub(crate) leased: bool,
     pub(crate) stopping: bool,
@@ -99,20 +108,29 @@ impl State {
         self.queue.clear()
     }
 
+    fn wait_for_sink(&self, now: Instant) -> Duration {
+        let starts = [self.queue.oldest_received(), self.jobs.oldest().map(|job| job.began)];
+        starts.into_iter().flatten().min().map_or(Duration::ZERO, |start| now - start)
+    }
+
     /// Books the time since the last change under what the shard was waiting for.
     fn book_time(&mut self, limits: &Limits) {
         let now = Instant::now();
         let elapsed: Duration = now - std::mem::replace(&mut self.meter.accounted, now);
+        let is_sink_overdue = self.wait_for_sink(now) >= BEHIND;
         let (counters, events) = (&mut self.meter.counters, self.queue.credits_in_use());
         counters.lived += elapsed;
         counters.queue_filled += elapsed.mul_f64(events.min(limits.prefetch) as f64 / limits.prefetch as f64);
-        if self.queue.batches_in_hand > 0 {
-            counters.handling += elapsed;
+        if self.jobs.is_sink_at_work() {
+            counters.sink_at_work += elapsed;
         }
         *match self.meter.activity {
             _ if now >= self.tenure.valid_until => &mut counters.on_store,
             _ if self.reader.is_paused => return,
+            _ if self.jobs.awaiting_memory > 0 => &mut counters.on_budget,
             Activity::Done if events == 0 && self.ledger.is_settled() => return,
+            // The queue has room, but another event would only wait there too.
+            Activity::Reading if is_sink_overdue => &mut counters.on_handler,
             Activity::Subscribing | Activity::Reading | Activity::Retrying => &mut counters.on_kinesis,
             Activity::AwaitingBudget => &mut counters.on_budget,
             Activity::AwaitingCredit | Activity::Done => &mut counters.on_handler,
@@ -135,6 +153,7 @@ impl Lane {
             tenure: Tenure::new(valid_until),
             reader: Reader::new(flow.is_paused(shard.key())),
             taker: Taker { is_offered: true, ..Taker::default() },
+            jobs: Jobs::default(),
             meter,
         };
         Self {
@@ -225,6 +244,10 @@ impl Lane {
             buffered_bytes: state.queue.bytes(),
             unacked: state.ledger.open_records(),
             oldest_arrival: state.queue.oldest_arrival(),
+            wait_for_sink: state.wait_for_sink(state.meter.accounted),
+            oldest_job: state.jobs.oldest(),
+            stored: state.stored.checkpoint.clone(),
+            acknowledged_time: state.ledger.acknowledged().time,
             paused: state.reader.is_paused,
             leased: state.tenure.is_leased(),
             stopping: !state.tenure.is_open(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Lane, State};
 use crate::{
-    flow::{Ack, Batch, Records, ledger::DeliveryId, records::InHand},
+    flow::{Ack, Batch, Records, ledger::DeliveryId, records::InHand, work::JobId},
     model::{Checkpoint, Position, Progress, Record, ResubscribeCause, StopReason},
 };
 
@@ -38,9 +38,17 @@ impl Drop for MemoryGivenBack {
     }
 }
 
+struct OnDrop<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
 impl Lane {
     fn take(self: &Arc<Self>, stays_offered: bool) -> Option<Batch> {
-        let (cut, id) = self.update(|state| {
+        let (cut, id, job) = self.update(|state| {
             state.taker.is_offered = stays_offered;
             let limits = self.flow.limits();
             if !state.can_deliver(&self.flow, &limits) {
@@ -57,17 +65,17 @@ impl Lane {
             })?;
             let taken = &cut.block.records[cut.range.clone()];
             let id = state.ledger.deliver(taken.last()?.progress(), taken.len());
+            let job = state.jobs.begin(state.meter.accounted, taken.first()?.arrived_at());
             let counters = &mut state.meter.counters;
-            counters.batches += 1;
             counters.delivered_records += taken.len() as u64;
             counters.delivered_bytes +=
                 taken.iter().map(Record::data).map(|data| data.len() as u64).sum::<u64>();
             if let Some(progress) = cut.followed_by.take() {
                 state.ledger.advance(progress);
             }
-            Some((cut, id))
+            Some((cut, id, job))
         })?;
-        let records = Records::new(cut.block, cut.range, Some(Arc::new(InHand(self.clone()))));
+        let records = Records::new(cut.block, cut.range, Some(Arc::new(InHand(self.clone(), job))));
         Some(Batch::of(self.shard.clone(), records, Ack::of(self.clone(), id)))
     }
 
@@ -76,8 +84,26 @@ impl Lane {
         self.take(self.flow.exhausted.is_cancelled())
     }
 
-    pub(in crate::flow) fn return_batch(self: &Arc<Self>) {
-        self.update(|state| state.queue.batches_in_hand -= 1);
+    pub(in crate::flow) fn return_batch(self: &Arc<Self>, job: JobId) {
+        self.update(|State { queue, jobs, meter, .. }| {
+            queue.batches_in_hand -= 1;
+            let took = jobs.end(job).map(|job| meter.accounted - job.began).unwrap_or_default();
+            meter.counters.batches += 1;
+            meter.counters.handling += took;
+            meter.last_batch = Some((meter.accounted, took));
+        });
+    }
+
+    /// Counts a call without a batch as the sink's work, until the result is dropped.
+    pub(crate) fn note_call(&self) -> impl Drop + '_ {
+        let job = self.touch(|state| state.jobs.begin(state.meter.accounted, None));
+        OnDrop(move || self.touch(|state| _ = state.jobs.end(job)))
+    }
+
+    /// Books the time under the budget, and not the sink, until the result is dropped.
+    pub(crate) fn note_wait_for_memory(&self) -> impl Drop + '_ {
+        self.touch(|state| state.jobs.awaiting_memory += 1);
+        OnDrop(|| self.touch(|state| state.jobs.awaiting_memory -= 1))
     }
 
     /// Gives a lane that came out of the outbox to the driver, unless it is stopping already.

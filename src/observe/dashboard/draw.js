@@ -12,6 +12,25 @@ const html = (tag, attributes, ...children) => build(document.createElement(tag)
 const svg = (tag, attributes, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+// Draws again only when `content` has changed, so that focus, clicks and selected text survive.
+function redraw(element, content, draw) {
+  const drawn = JSON.stringify(content);
+  if (element.drawn !== drawn) element.replaceChildren(...draw());
+  element.drawn = drawn;
+}
+
+function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+// Adds or removes children at the end, and keeps the rest.
+function resize(element, length, create) {
+  while (element.children.length > length) element.lastElementChild.remove();
+  while (element.children.length < length) element.append(create(element.children.length));
+  return [...element.children];
+}
+
+const largest = (numbers, least = 0) => numbers.reduce((most, number) => Math.max(most, number), least);
 const percent = (share) => `${Math.round(share * 100)}%`;
 const count = (number) => Math.round(number).toLocaleString("en-US");
 const level = (share) => (share >= 0.75 ? "full" : share >= 0.35 ? "busy" : "calm");
@@ -20,10 +39,19 @@ function scaled(value, units) {
   const [size, unit] = units.findLast(([size]) => value >= size) ?? units[0];
   return `${Number((value / size).toFixed(value < 10 * size ? 1 : 0))} ${unit}`;
 }
-const bytes = (value) => scaled(value, [[1, "B"], [2 ** 10, "KiB"], [2 ** 20, "MiB"], [2 ** 30, "GiB"]]);
-const seconds = (value) => scaled(value, [[0.001, "ms"], [1, "s"], [60, "min"], [3600, "h"], [86400, "d"]]);
+const BYTE_UNITS = [[1, "B"], [2 ** 10, "KiB"], [2 ** 20, "MiB"], [2 ** 30, "GiB"]];
+const bytes = (value) => scaled(value, BYTE_UNITS);
+const seconds = (value) => value == null ? "–" : scaled(value, [[0.001, "ms"], [1, "s"], [60, "min"], [3600, "h"], [86400, "d"]]);
 
-const pairs = (entries) => entries.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)));
+// `entries` are [name, text, class]. Only the text that has changed is touched.
+function drawPairs(list, entries) {
+  resize(list, entries.length, () => html("div", {}, html("dt", {}), html("dd", {}))).forEach((pair, index) => {
+    const [name, text, kind = ""] = entries[index];
+    pair.className = kind;
+    setText(pair.firstChild, name);
+    setText(pair.lastChild, text);
+  });
+}
 
 function meter(name, share) {
   const bar = html("i", { "data-level": level(share), style: `--fill:${percent(share)}` });
@@ -35,7 +63,7 @@ function chart({ title, format, tone, least }, points, span) {
   const top = Math.max(least, ...points.map(([, value]) => value));
   const runs = [];
   points.forEach(([age, value], index) => {
-    if (index === 0 || points[index - 1][0] - age > 3) runs.push([]);
+    if (index === 0 || points[index - 1][0] - age > 10) runs.push([]);
     runs.at(-1).push([100 - (age / span) * 100, 98 - (value / top) * 94]);
   });
   const shapes = runs.flatMap((run) => [

@@ -101,7 +101,10 @@ impl Sink for Objects {
     type Writer = ObjectWriter;
 
     fn properties(&self) -> Properties {
-        Properties::default().safe(Safe::OnFlush).independence(Independence::Streams)
+        Properties::default()
+            .safe(Safe::OnFlush)
+            .safe_within(self.roll_age)
+            .independence(Independence::Streams)
     }
 
     async fn open(&self, link: Link) -> Result<ObjectWriter, SinkError> {

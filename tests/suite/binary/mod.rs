@@ -5,6 +5,7 @@ mod commands;
 mod consume;
 mod crashes;
 mod decoding;
+mod diagnosis;
 mod doctor;
 mod exec_sink;
 mod file_sink;

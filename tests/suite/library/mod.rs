@@ -2,8 +2,10 @@
 
 mod account;
 mod aggregates;
+mod application;
 mod backpressure;
 mod checkpoints;
+mod diagnosis;
 mod faults;
 mod fleet;
 mod handlers;

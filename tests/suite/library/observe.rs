@@ -16,9 +16,14 @@ use crate::support::{
 };
 
 async fn until_named(handle: &Handle, bottleneck: Bottleneck, words: &[&str]) {
+    let mut last = String::new();
     until(&format!("the bottleneck is {bottleneck:?}"), || {
         let snapshot = handle.snapshot();
-        snapshot.bottleneck == bottleneck && words.iter().all(|word| snapshot.summary.contains(word))
+        if last != snapshot.summary {
+            println!("{}", snapshot.summary);
+        }
+        last = snapshot.summary;
+        snapshot.bottleneck == bottleneck && words.iter().all(|word| last.contains(word))
     })
     .await;
 }

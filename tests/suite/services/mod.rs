@@ -2,6 +2,7 @@
 
 mod aws;
 mod browser;
+mod chromium;
 mod dynamodb;
 mod kcl;
 mod postgres;

@@ -1,4 +1,5 @@
 pub mod audit;
+pub mod diagnosis;
 pub mod fleet;
 pub mod http;
 pub mod kills;
