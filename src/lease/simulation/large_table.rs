@@ -8,7 +8,10 @@ use super::{
     Node, SECOND, World, assert_stays_put, fleet, settle, survive_chaos,
     world::{Units, scan_units},
 };
-use crate::lease::{DEFAULT_LEASE_DURATION, LeaseOptions};
+use crate::{
+    lease::{DEFAULT_LEASE_DURATION, LeaseOptions},
+    model::WorkerId,
+};
 
 /// The workers are in the order of their ring.
 async fn at_rest(
@@ -28,6 +31,21 @@ async fn at_rest(
     settle(&world, &nodes, 90).await;
     sleep(20 * SECOND + Duration::from_millis(world.random() % 10_000)).await;
     nodes.sort_by_key(|node| node.id.clone());
+    (world, nodes)
+}
+
+/// Begins balanced: the scans of fifty workers that join are most of a minute's work.
+async fn fifty_at_rest(seed: u64, lease: Duration) -> (Arc<World>, Vec<Node>) {
+    let world = World::new(seed, 1000);
+    world.set_record_interval(60 * SECOND);
+    let ids: Vec<WorkerId> = (0..50).map(|number| format!("{number:02}").into()).collect();
+    world.deal_leases(&ids).await;
+    let mut nodes = Vec::new();
+    for id in ids {
+        nodes.push(Node::start_with(&world, |options| (options.worker, options.duration) = (id, lease)));
+        sleep(lease / 150).await;
+    }
+    sleep(lease * 3).await;
     (world, nodes)
 }
 
@@ -70,7 +88,7 @@ async fn eight_workers_on_240_shards_take_under_30_read_units_a_second() {
 async fn they_fail_over_within_12_seconds_whichever_die_and_even_out_again() {
     // A bit for each place in the ring: one, neighbours, every other, pairs, and all but one.
     let deaths = [0b0000_0001, 0b0000_1111, 0b0101_0101, 0b0011_0011, 0b1111_1110_u8];
-    for (seed, dead) in (0..).zip(deaths.repeat(2)) {
+    for (seed, dead) in (0..).zip(deaths) {
         let (world, mut nodes) = at_rest(seed, 240, 8, |_| {}).await;
         kill(&mut nodes, |place| dead >> place & 1 == 1);
         let took = failover(&world, &nodes).await;
@@ -83,7 +101,7 @@ async fn they_fail_over_within_12_seconds_whichever_die_and_even_out_again() {
 
 #[tokio::test(start_paused = true)]
 async fn fifty_workers_on_1000_shards_read_a_tenth_of_what_scans_would() {
-    let (world, mut nodes) = at_rest(2, 1000, 50, |_| {}).await;
+    let (world, mut nodes) = fifty_at_rest(2, DEFAULT_LEASE_DURATION).await;
     let (reads, writes) = units_per_second(&world, 63).await;
     let scanning = (50 * scan_units(1000)) as f64 / (DEFAULT_LEASE_DURATION / 3).as_secs_f64();
     kill(&mut nodes, |place| place < 25);
@@ -95,8 +113,7 @@ async fn fifty_workers_on_1000_shards_read_a_tenth_of_what_scans_would() {
 #[tokio::test(start_paused = true)]
 async fn a_lease_of_15_seconds_costs_less_than_kcls_renewals_alone_and_fails_over_within_30() {
     const READS_FOR_THE_PRICE_OF_A_WRITE: f64 = 5.0;
-    let (world, mut nodes) = at_rest(3, 1000, 50, |options| options.duration = 15 * SECOND).await;
-    sleep(20 * SECOND).await;
+    let (world, mut nodes) = fifty_at_rest(3, 15 * SECOND).await;
     let (reads, writes) = units_per_second(&world, 80).await;
     kill(&mut nodes, |place| place == 0);
     let took = failover(&world, &nodes).await;

@@ -44,16 +44,16 @@ impl Node {
     }
 
     pub(super) fn start_with(world: &Arc<World>, change: impl FnOnce(&mut LeaseOptions)) -> Self {
-        let id = WorkerId::from(format!("{:x}", world.random()));
         let (tasks, wake) = (Tasks::default(), Arc::new(Notify::new()));
         let flow = Flow::new(Limits::default(), usize::MAX / 2, None);
         let mut options = LeaseOptions {
-            worker: id.clone(),
+            worker: format!("{:x}", world.random()).into(),
             duration: DEFAULT_LEASE_DURATION,
             max_shards: usize::MAX,
             until_caught_up: false,
         };
         change(&mut options);
+        let id = options.worker.clone();
         let store = StoreClient::new(world.clone(), world.scope.clone(), options.call_timeout());
         let directory = Directory::new(Listing::new(world.list_shards()), Instant::now(), wake.clone());
         let reader = (tasks.clone(), world.clone(), directory.clone());

@@ -1,13 +1,18 @@
 //! The stream, an unreliable store, and the checks on everything that workers do to them.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
 
 use crate::{
     flow::Batch,
-    model::{Listing, ShardId, ShardInfo, ShardKey, WorkerId},
+    lease::lineage::Origin,
+    model::{Listing, ShardId, ShardInfo, ShardKey, StartAt, WorkerId},
     store::{Lease, LeaseStore, Memory, Scope, ScopedStream, StoreError, Write, async_trait},
     testing::History,
 };
@@ -55,7 +60,7 @@ impl World {
         fastrand::seed(seed);
         let history = History::new(shards);
         Arc::new(Self {
-            scope: Scope::new("app", [ScopedStream::new(STREAM, "0", std::time::UNIX_EPOCH)]),
+            scope: Scope::new("app", [ScopedStream::new(STREAM, "0", UNIX_EPOCH)]),
             table: Memory::new(),
             state: Mutex::new(State {
                 listings: vec![history.listing().into()],
@@ -127,6 +132,19 @@ impl World {
         change(&mut state.history, open);
         let listing = state.history.listing().into();
         state.listings.push(listing);
+    }
+
+    /// Fills the table as a balanced fleet of these workers would have left it.
+    pub(super) async fn deal_leases(&self, owners: &[WorkerId]) {
+        let listing = self.listing();
+        let origin = Origin::new(STREAM.into(), UNIX_EPOCH, StartAt::TrimHorizon, &listing, UNIX_EPOCH);
+        for (shard, owner) in listing.parents_first().zip(owners.iter().cycle()) {
+            let row = Lease {
+                owner: Some(owner.clone()),
+                ..origin.row(shard, origin.checkpoint.clone(), UNIX_EPOCH)
+            };
+            assert_eq!(self.table.create(&self.scope, &row).await.unwrap(), Write::Applied);
+        }
     }
 
     fn row(&self, shard: &ShardId) -> Option<Lease> {
