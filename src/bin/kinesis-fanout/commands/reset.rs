@@ -3,7 +3,7 @@ use kinesis_fanout::{ShardId, admin};
 
 use crate::{
     options::{AwsOptions, Consent, Start, Target, Usage, named, shard_id, time},
-    terminal::{self, or_dash},
+    terminal::{self, counted, or_dash},
 };
 
 pub(super) const EXAMPLES: &str = "\
@@ -62,9 +62,14 @@ impl Reset {
             [change.key().to_string(), or_dash(change.before()), after, or_dash(change.generation())]
         });
         let table = terminal::table(["SHARD", "CHECKPOINT", "BECOMES", "GENERATION"], rows);
-        self.consent.obtain(&table, &format!("Change these {count} checkpoints?"))?;
+        let question = if count == 1 {
+            "Change this checkpoint?".into()
+        } else {
+            format!("Change these {count} checkpoints?")
+        };
+        self.consent.obtain(&table, &question)?;
         admin.reset(plan).await?;
-        tracing::info!("changed {count} checkpoints");
+        tracing::info!("changed {}", counted(count, "checkpoint"));
         Ok(())
     }
 }

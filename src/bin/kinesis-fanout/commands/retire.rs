@@ -2,7 +2,7 @@ use clap::Args;
 
 use crate::{
     options::{AwsOptions, Consent, Target},
-    terminal::{self, or_dash},
+    terminal::{self, counted, or_dash},
 };
 
 pub(super) const EXAMPLES: &str = "\
@@ -39,8 +39,8 @@ impl Retire {
         let of_shards = (plan.changes().iter().rev())
             .map(|it| ["checkpoint".into(), it.key().to_string(), or_dash(it.before())]);
         let table = terminal::table(["REMOVE", "NAME", "POSITION"], of_consumers.chain(of_shards));
-        let what = format!("{consumers} consumers and {checkpoints} checkpoints");
-        self.consent.obtain(&table, &format!("Remove these {what}?"))?;
+        let what = format!("{} and {}", counted(consumers, "consumer"), counted(checkpoints, "checkpoint"));
+        self.consent.obtain(&table, &format!("Remove {what}?"))?;
         admin.retire(plan).await?;
         tracing::info!("removed {what}");
         Ok(())
