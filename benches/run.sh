@@ -10,10 +10,11 @@ if [[ -z ${TEST_PROGRAM:-} ]]; then
     export TEST_PROGRAM=$PWD/target/measured/bin/kinesis-fanout
 fi
 cargo bench --bench measure --no-run
+install_libraries
+start_postgres
 # KCL keeps its leases in DynamoDB.
 if command -v javac >/dev/null; then
     start_localstack
-    install_libraries
     "$TEST_PYTHON" -m pip install -q --disable-pip-version-check --only-binary :all: kcl-rs==0.1.4
 fi
 cargo bench --quiet --bench measure -- "$@"

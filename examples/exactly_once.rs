@@ -1,71 +1,46 @@
-//! Counts records by partition key in SQLite, each exactly once however often it is killed:
-//! `cargo run --example exactly_once -- STREAM DATABASE`
+//! Counts records by partition key in PostgreSQL, each exactly once however often it is killed:
+//! `cargo run --example exactly_once -- STREAM postgres://USER@HOST/DATABASE`
 //!
-//! Delivery is at least once. The effect happens once because each record's position is inserted in
-//! the same transaction as its effect, and batches are acknowledged only after the commit.
+//! It needs `CREATE TABLE totals (key text PRIMARY KEY, records bigint NOT NULL)`. The sink stores
+//! the shard's position in the transaction that it hands to the callback.
 
-use std::time::Duration;
+use kinesis_fanout::{
+    BoxError, CancellationToken, Consumer, Record, StartAt,
+    sink::{self, tokio_postgres::Transaction},
+    store,
+};
 
-use futures::TryStreamExt;
-use kinesis_fanout::{Ack, Batch, BoxError, Consumer, StartAt, store::Sqlite};
-use rusqlite::Connection;
+/// The order keeps two shards that share a key from waiting for each other.
+const COUNT: &str = "
+    INSERT INTO totals SELECT key, count(*) FROM unnest($1::text[]) AS key GROUP BY key ORDER BY key
+    ON CONFLICT (key) DO UPDATE SET records = totals.records + excluded.records";
 
-const SCHEMA: &str = "
-    CREATE TABLE IF NOT EXISTS applied (position TEXT PRIMARY KEY) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS totals (key TEXT PRIMARY KEY, records INTEGER NOT NULL);";
-
-fn apply(database: &Connection, batch: &Batch) -> rusqlite::Result<()> {
-    let mut claim = database.prepare_cached("INSERT OR IGNORE INTO applied VALUES (?)")?;
-    let mut count = database
-        .prepare_cached("INSERT INTO totals VALUES (?, 1) ON CONFLICT DO UPDATE SET records = records + 1")?;
-    for record in batch {
-        let position =
-            format!("{}/{}/{}", batch.shard().key(), record.sequence_number(), record.sub_sequence_number());
-        match claim.execute([&position])? {
-            0 => println!("{position} had been applied before"),
-            _ => _ = count.execute([record.partition_key().unwrap_or_default()])?,
-        }
-    }
-    Ok(())
-}
-
-fn commit(database: &Connection, acks: &mut Vec<Ack>) -> rusqlite::Result<()> {
-    database.execute_batch("COMMIT; BEGIN")?;
-    acks.drain(..).for_each(Ack::ack);
+async fn count(transaction: &Transaction<'_>, records: &[Record]) -> Result<(), BoxError> {
+    let keys: Vec<_> = records.iter().map(|record| record.partition_key().unwrap_or_default()).collect();
+    transaction.execute(COUNT, &[&keys]).await?;
     Ok(())
 }
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let [_, stream, path] = &std::env::args().collect::<Vec<_>>()[..] else {
-        return Err("usage: exactly_once STREAM DATABASE".into());
+    let [_, stream, url] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: exactly_once STREAM DATABASE_URL".into());
     };
-    let database = Connection::open(path)?;
-    database.execute_batch(&format!("{SCHEMA} BEGIN"))?;
+    let totals = sink::Postgres::with_callback(url, |transaction, _shard, records| {
+        Box::pin(count(transaction, records))
+    })?;
     let aws = aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await;
-    let mut consumer = Consumer::builder(&aws)
+    let consumer = Consumer::builder(&aws)
         .stream(stream)
         .app("exactly-once")
-        .checkpoints(Sqlite::new(format!("{path}.checkpoints")))
+        .checkpoints(store::Postgres::new(url)?)
         .worker_id("only")
         .start_at(StartAt::TrimHorizon)
         .start()
         .await?;
 
-    let (handle, stopper, mut acks) = (consumer.handle(), consumer.handle(), Vec::new());
-    tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| stopper.shutdown()) });
-    let mut ticks = tokio::time::interval(Duration::from_millis(200));
-    loop {
-        tokio::select! {
-            _ = ticks.tick() => commit(&database, &mut acks)?,
-            () = handle.flush_wanted() => commit(&database, &mut acks)?,
-            batch = consumer.try_next() => {
-                let Some(batch) = batch? else { break };
-                apply(&database, &batch)?;
-                acks.push(batch.defer());
-            }
-        }
-    }
-    commit(&database, &mut acks)?;
-    Ok(consumer.shutdown().await?)
+    let stop = CancellationToken::new();
+    let on_ctrl_c = stop.clone();
+    tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| on_ctrl_c.cancel()) });
+    Ok(consumer.deliver(totals, stop).await?)
 }

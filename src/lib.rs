@@ -15,6 +15,8 @@ mod kinesis;
 mod lease;
 mod model;
 pub mod observe;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod runtime;
 mod shard;
 #[cfg(feature = "sim")]

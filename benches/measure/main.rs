@@ -11,6 +11,7 @@ mod destination;
 mod isolation;
 #[path = "../../tests/suite/support/kpl.rs"]
 mod kpl;
+mod lake;
 mod multilang;
 mod peers;
 mod scale;
@@ -38,6 +39,10 @@ const SECTIONS: &[(&str, Section)] = &[
     ("bound-records", || Box::pin(bound::huge_records())),
     ("stuck", || Box::pin(isolation::beside_stuck_shards())),
     ("keys", || Box::pin(isolation::key_slots())),
+    ("parquet", || Box::pin(lake::parquet())),
+    ("exactly-once", || Box::pin(lake::exactly_once())),
+    ("postgres", || Box::pin(lake::postgres())),
+    ("bound-partitions", || Box::pin(lake::many_partitions())),
     ("multilang", || Box::pin(multilang::compare())),
 ];
 

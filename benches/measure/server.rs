@@ -21,7 +21,7 @@ pub const STREAM: &str = "bench";
 pub struct Server {
     pub sim: Simulator,
     pub shards: Vec<ShardId>,
-    consumer_arn: String,
+    pub consumer_arn: String,
     folder: TempDir,
 }
 

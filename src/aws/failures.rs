@@ -22,7 +22,7 @@ pub(crate) enum Class {
     Invalid,
     /// The answer to a dry run that would have succeeded.
     DryRun,
-    /// A conditional write whose condition did not hold.
+    /// A write whose condition did not hold, or a read of an object that is not there.
     ConditionFailed,
     Denied,
     Kms,
@@ -72,7 +72,7 @@ impl Class {
             | "KeyTooLongError"
             | "EntityTooLarge" => Self::Invalid,
             "DryRunOperationException" => Self::DryRun,
-            "ConditionalCheckFailedException" | "PreconditionFailed" => Self::ConditionFailed,
+            "ConditionalCheckFailedException" | "PreconditionFailed" | "NoSuchKey" => Self::ConditionFailed,
             "AccessDeniedException" | "AccessDenied" | "AllAccessDisabled" => Self::Denied,
             "RequestTimeTooSkewed" | "RequestExpired" => Self::ClockSkew,
             "InvalidSignatureException"

@@ -16,7 +16,7 @@ use tokio::{
 use super::{Plan, advice, takeover};
 use crate::{
     error::Error,
-    flow::Lane,
+    flow::{Application, Lane},
     kinesis::{Api, CallPool, Registration, Stream, StreamInfo, StreamRef},
     lease::{LeasedStream, Worker, lineage::Origin},
     model::StartAt,
@@ -188,6 +188,8 @@ impl<'a> Startup<'a> {
         let (info, directory) = (&source.stream.info, source.stream.directory.clone());
         let (start, now) = (self.plan.options.start.unwrap_or_default(), self.api.clock.now());
         LeasedStream {
+            application: (self.plan.options.app.clone())
+                .map(|name| Application { name, stream_created: info.created }.into()),
             origin: Origin::new(info.name.clone(), info.created, start, &directory.listing(), now),
             directory,
             start_reading: Box::new(move |lane: Arc<Lane>, lease: &Lease| {

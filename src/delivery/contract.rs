@@ -79,6 +79,7 @@ pub struct Properties {
     pub(super) max_batch_records: Option<usize>,
     pub(super) max_batch_bytes: Option<usize>,
     pub(super) empty_batches: bool,
+    pub(super) needs_shard_order: bool,
     /// A handler's batches keep the size that its user chose.
     pub(super) is_handler: bool,
 }
@@ -108,6 +109,12 @@ impl Properties {
     /// The most data in one write; a larger record comes alone.
     pub fn max_batch_bytes(self, bytes: usize) -> Self {
         Self { max_batch_bytes: Some(bytes), ..self }
+    }
+
+    /// Whether it must get all of a shard's records in order, as one that stores positions does. Key
+    /// slots are then refused.
+    pub fn needs_shard_order(self, needs_shard_order: bool) -> Self {
+        Self { needs_shard_order, ..self }
     }
 
     /// Whether to get a write with no records for each empty event.

@@ -81,12 +81,23 @@ impl SinkError {
         self.kind == Kind::Unavailable
     }
 
+    #[cfg(feature = "postgres")]
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.kind == Kind::Refused
+    }
+
+    /// For a call that had no work to lose.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn with_nothing_lost(self) -> Self {
+        Self { kind: if self.kind == Kind::Lost { Kind::Unavailable } else { self.kind }, ..self }
+    }
+
     pub(super) fn blames_one_record(&self) -> bool {
         self.kind == Kind::Unfit
     }
 
     /// An error of the user's code blames the records, unless [`Unavailable`] is among its causes.
-    pub(super) fn of_callback(error: BoxError) -> Self {
+    pub(crate) fn of_callback(error: BoxError) -> Self {
         let mut causes = std::iter::successors(Some(&*error as &dyn Error), |&error| {
             match error.downcast_ref::<io::Error>() {
                 Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),

@@ -128,7 +128,7 @@ impl Link {
         }
     }
 
-    #[cfg(any(test, feature = "file", feature = "stdout"))]
+    #[cfg(any(test, feature = "file", feature = "postgres", feature = "stdout"))]
     pub(crate) fn lane(&self) -> &Arc<Lane> {
         &self.0.lane
     }

@@ -175,7 +175,10 @@ impl Driver {
 
 fn check_key_slots(slots: usize, properties: &Properties) -> Result<(), Error> {
     let complaint = match (slots, properties.safe, properties.independence) {
-        (1, ..) | (2..=MOST_KEY_SLOTS, Safe::OnWrite, Independence::Shards) => return Ok(()),
+        (1, ..) => return Ok(()),
+        (2..=MOST_KEY_SLOTS, Safe::OnWrite, Independence::Shards) if !properties.needs_shard_order => {
+            return Ok(());
+        }
         (2..=MOST_KEY_SLOTS, ..) => {
             "is only for handlers, and for sinks such as HTTP whose writes stand alone".into()
         }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     flow::{Batch, Lane, Next, Records},
-    model::StopReason,
+    model::{Record, StopReason},
 };
 
 /// Where a slot's batches come from.
@@ -114,6 +114,7 @@ impl Slot {
             Some(position) => batch.records.partition_point(|record| !record.is_after(&position)),
             None => 0,
         };
+        let last_skipped = batch.records[..done].last().map(Record::position);
         self.is_dirty = true;
         let outcome = self.narrow(&batch, &mut done).await;
         let counts = match outcome {
@@ -126,6 +127,10 @@ impl Slot {
             true if self.driver.buffers() => batch.ack.await_report(),
             true => batch.ack(),
             false => {}
+        }
+        // No write has asked for a flush on their account.
+        if let Some(position) = last_skipped.filter(|_| counts) {
+            self.caller.link.safe(position);
         }
         outcome
     }

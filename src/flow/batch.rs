@@ -1,6 +1,6 @@
 //! What the user's code holds, and what letting go of it gives back.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::SystemTime};
 
 use super::{Account, Ack, Records, ack::Attempt};
 use crate::model::{Record, ShardId, ShardKey, StreamName};
@@ -10,12 +10,25 @@ use crate::model::{Record, ShardId, ShardKey, StreamName};
 pub struct ShardContext {
     key: ShardKey,
     fencing_token: u64,
+    /// `None` in a tail or a replay, whose positions nobody remembers.
+    pub(crate) application: Option<Arc<Application>>,
+}
+
+/// Beside the shard, what a destination keys its positions by.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Application {
+    pub(crate) name: String,
+    pub(crate) stream_created: SystemTime,
 }
 
 impl ShardContext {
     /// A context to test with.
     pub fn new(key: ShardKey, fencing_token: u64) -> Self {
-        Self { key, fencing_token }
+        Self { key, fencing_token, application: None }
+    }
+
+    pub(crate) fn of(self, application: Option<Arc<Application>>) -> Self {
+        Self { application, ..self }
     }
 
     /// The stream and the shard's id, as one key for a map.

@@ -28,6 +28,7 @@ use std::{
 };
 
 pub use ack::Ack;
+pub(crate) use batch::Application;
 pub use batch::{Batch, ShardContext};
 pub use budget::Reservation;
 pub(crate) use budget::{Account, Budget};

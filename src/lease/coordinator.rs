@@ -26,7 +26,7 @@ use super::{
 use crate::{
     clock::ServiceClock,
     error::Error,
-    flow::{Flow, Lane, ShardContext},
+    flow::{Application, Flow, Lane, ShardContext},
     kinesis::Directory,
     model::{Checkpoint, ShardKey},
     store::{Lease, StoreError, Write},
@@ -42,6 +42,7 @@ type StartReading = dyn Fn(Arc<Lane>, &Lease) + Send + Sync;
 /// A stream, and how to begin reading one of its shards.
 pub(crate) struct LeasedStream {
     pub(crate) origin: Origin,
+    pub(crate) application: Option<Arc<Application>>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) start_reading: Box<StartReading>,
 }
@@ -296,7 +297,7 @@ impl Coordinator {
         }
         let silent_owner = lease.owner.clone().filter(|owner| *owner != self.worker.options.worker);
         self.worker.journal.note(silent_owner.map_or(News::Took, News::TookOver), &taken.key);
-        let shard = ShardContext::new(taken.key.clone(), taken.fencing_token);
+        let shard = ShardContext::new(taken.key.clone(), taken.fencing_token).of(stream.application.clone());
         let lane = self.worker.flow.open_lane(shard, taken.progress(), self.worker.options.valid_until(sent));
         self.held.lock().insert(taken.key.clone(), lane.clone());
         (stream.start_reading)(lane.clone(), &taken);

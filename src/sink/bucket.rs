@@ -11,10 +11,12 @@ use aws_sdk_s3::{
     primitives::ByteStream,
 };
 use aws_smithy_types::body::SdkBody;
+use bytes::Bytes;
 use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::time::{Instant, sleep_until};
 
-use super::{SinkError, body::ChunkBody};
+use super::{SinkError, body::ChunkBody, objects::place::Creation};
 use crate::{
     aws::{Caller, Class, DEFAULT_PATIENCE, Fault, Service},
     format::Text,
@@ -23,6 +25,8 @@ use crate::{
 /// A slow link may take as long as it needs, for as long as bytes move.
 const SILENCE: Duration = Duration::from_secs(30);
 const NO_LIMIT: Duration = Duration::from_secs(24 * 3600);
+const COPY_TIMEOUT: Duration = Duration::from_secs(300);
+const ESCAPED_IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
 /// A prefix in an S3 bucket.
 #[derive(Clone, Debug)]
@@ -37,10 +41,19 @@ struct Shared {
     prefix: String,
 }
 
-fn explain(fault: Fault, place: &str) -> SinkError {
+fn explain(fault: Fault, action: &str) -> SinkError {
     match fault.may_clear {
-        true => SinkError::unavailable(format!("cannot write {place}: {fault}")),
-        false => SinkError::fatal(format!("cannot write {place}: {}", fault.with_remedy())),
+        true => SinkError::unavailable(format!("cannot {action}: {fault}")),
+        false => SinkError::fatal(format!("cannot {action}: {}", fault.with_remedy())),
+    }
+}
+
+/// `None` if the object is there and should not be, or the other way round.
+fn if_as_expected<T>(outcome: Result<T, Fault>, verb: &str, name: &str) -> Result<Option<T>, SinkError> {
+    match outcome {
+        Ok(reply) => Ok(Some(reply)),
+        Err(fault) if fault.class == Class::ConditionFailed => Ok(None),
+        Err(fault) => Err(explain(fault, &format!("{verb} {name}"))),
     }
 }
 
@@ -69,16 +82,18 @@ impl Bucket {
         let list = |client: Client| client.list_objects_v2().bucket(name).prefix(prefix).max_keys(1).send();
         match self.call("ListBucket", "", SILENCE, list).await {
             Err(fault) if !matches!(fault.class, Class::Denied | Class::Unsupported) => {
-                Err(explain(fault, &format!("to the bucket {name}")))
+                Err(explain(fault, &format!("write to the bucket {name}")))
             }
             _ => Ok(()),
         }
     }
 
-    /// Creates an object whose `name` is ours alone. One that is there already is then the work of
-    /// an attempt whose reply was lost.
-    pub(super) async fn put(&self, name: &str, text: &Text) -> Result<(), SinkError> {
-        let (key, moved) = (format!("{}{name}", self.0.prefix), Arc::new(Mutex::new(Instant::now())));
+    fn key(&self, name: &str) -> String {
+        format!("{}{name}", self.0.prefix)
+    }
+
+    pub(super) async fn create(&self, name: &str, text: &Text) -> Result<Creation, SinkError> {
+        let (key, moved) = (self.key(name), Arc::new(Mutex::new(Instant::now())));
         // Object Lock demands a checksum. Given ours, the SDK sends the body as it is.
         let mut checksum = crc32fast::Hasher::new();
         text.chunks().for_each(|chunk| checksum.update(&chunk));
@@ -100,18 +115,65 @@ impl Bucket {
             }
         };
         tokio::select! {
-            outcome = self.call("PutObject", name.split('/').next().unwrap_or_default(), NO_LIMIT, put) => match outcome {
-                Err(fault) if fault.class != Class::ConditionFailed => Err(explain(fault, name)),
-                _ => Ok(()),
-            },
+            outcome = self.call("PutObject", name, NO_LIMIT, put) => {
+                Ok(if_as_expected(outcome, "write", name)?.map_or(Creation::Exists, |_| Creation::Created))
+            }
             () = silence => Err(SinkError::unavailable(format!("cannot write {name}: nothing moved for {SILENCE:?}"))),
         }
+    }
+
+    pub(super) async fn read(&self, name: &str) -> Result<Option<Bytes>, SinkError> {
+        let get = |client: Client| client.get_object().bucket(&self.0.name).key(self.key(name)).send();
+        let Some(reply) = if_as_expected(self.call("GetObject", name, SILENCE, get).await, "read", name)?
+        else {
+            return Ok(None);
+        };
+        match tokio::time::timeout(SILENCE, reply.body.collect()).await {
+            Ok(Ok(body)) => Ok(Some(body.into_bytes())),
+            _ => Err(SinkError::unavailable(format!("cannot read {name}: the reply broke off"))),
+        }
+    }
+
+    pub(super) async fn list(&self, folder: &str) -> Result<Vec<String>, SinkError> {
+        let (prefix, mut names, mut token) = (self.key(&format!("{folder}/")), Vec::new(), None);
+        loop {
+            let list = |client: Client| {
+                let request = client.list_objects_v2().bucket(&self.0.name).prefix(&prefix).delimiter("/");
+                request.set_continuation_token(token.clone()).send()
+            };
+            let page = self.call("ListBucket", folder, SILENCE, list).await;
+            let page = page.map_err(|fault| explain(fault, &format!("list {folder}")))?;
+            names.extend(
+                page.contents().iter().filter_map(|object| Some(object.key()?.strip_prefix(&prefix)?.into())),
+            );
+            token = page.next_continuation_token;
+            if token.is_none() {
+                return Ok(names);
+            }
+        }
+    }
+
+    pub(super) async fn rename(&self, from: &str, to: &str) -> Result<(), SinkError> {
+        let source = format!("{}/{}", self.0.name, utf8_percent_encode(&self.key(from), ESCAPED_IN_A_PATH));
+        let copy = |client: Client| {
+            client.copy_object().bucket(&self.0.name).key(self.key(to)).copy_source(&source).send()
+        };
+        // IAM has no action for a copy, and writing is known to be allowed.
+        match if_as_expected(self.call("GetObject", from, COPY_TIMEOUT, copy).await, "publish", to)? {
+            Some(_) => self.remove(from).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn remove(&self, name: &str) -> Result<(), SinkError> {
+        let delete = |client: Client| client.delete_object().bucket(&self.0.name).key(self.key(name)).send();
+        if_as_expected(self.call("DeleteObject", name, SILENCE, delete).await, "remove", name).map(drop)
     }
 
     async fn call<T, E, F>(
         &self,
         operation: &'static str,
-        subject: &str,
+        name: &str,
         limit: Duration,
         send: impl Fn(Client) -> F,
     ) -> Result<T, Fault>
@@ -135,6 +197,6 @@ impl Bucket {
                 None => outcome,
             }
         };
-        self.0.caller.call(operation, subject, limit, attempt).await
+        self.0.caller.call(operation, name.split('/').next().unwrap_or_default(), limit, attempt).await
     }
 }

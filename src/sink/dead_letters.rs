@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::Mutex;
 
 #[cfg(feature = "s3")]
-use super::objects::storage::{Place, Storage};
+use super::objects::packing::unique_name;
 use super::torn_line::ends_in_mid_line;
 use crate::{
     delivery::DeadLetter,
@@ -32,7 +32,7 @@ pub struct DeadLetters(Arc<Mutex<Keeper>>);
 enum Keeper {
     File(PathBuf, Arc<LetterFile>),
     #[cfg(feature = "s3")]
-    Objects(Storage),
+    Bucket(super::Bucket),
 }
 
 #[derive(Debug)]
@@ -63,8 +63,7 @@ impl DeadLetters {
     /// Makes an object of each letter, named as those of [`Objects`](super::Objects) are.
     #[cfg(feature = "s3")]
     pub fn in_bucket(bucket: super::Bucket) -> Self {
-        let storage = Storage { place: Place::Bucket(bucket), extension: "jsonl", compression: None };
-        Self(Arc::new(Keeper::Objects(storage).into()))
+        Self(Arc::new(Keeper::Bucket(bucket).into()))
     }
 
     /// Returns once the letter is durable.
@@ -90,8 +89,12 @@ impl DeadLetters {
                 })?;
             }
             #[cfg(feature = "s3")]
-            Keeper::Objects(storage) => {
-                match storage.put(&storage.prepare(shard.stream(), line).await?).await {
+            Keeper::Bucket(bucket) => {
+                match bucket
+                    .create(&unique_name(shard.stream(), &Default::default(), "jsonl"), &line)
+                    .await
+                    .map(drop)
+                {
                     Err(error) if error.is_unavailable() => return Err(crate::Unavailable::new(error).into()),
                     outcome => outcome?,
                 }

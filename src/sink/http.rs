@@ -271,9 +271,9 @@ impl HttpWriter {
 fn bodies(text: &Text, settings: &Settings) -> Box<dyn Iterator<Item = Body> + Send> {
     let Some(without_ending) = text.len().checked_sub(1) else { return Box::new(std::iter::empty()) };
     let first_bytes = |bytes_left| Body::wrap(ChunkBody { chunks: text.chunks(), bytes_left });
-    let only = match (settings.body, settings.format.encoding) {
+    let only = match (settings.body, settings.format.gives_one_line_each()) {
         (HttpBody::Lines, _) => first_bytes(text.len()),
-        (HttpBody::Single, Encoding::Json | Encoding::Raw) => first_bytes(without_ending),
+        (HttpBody::Single, true) => first_bytes(without_ending),
         (HttpBody::Single, _) => return Box::new(lines(text).map(Body::from)),
         (HttpBody::Array, _) => {
             let mut bytes_left = without_ending;

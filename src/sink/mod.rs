@@ -34,14 +34,18 @@ pub mod conformance;
 mod dead_letters;
 #[cfg(all(unix, feature = "exec"))]
 mod exec;
+#[cfg(any(feature = "file", feature = "postgres"))]
+mod fence;
 #[cfg(feature = "http")]
 mod http;
 #[cfg(all(unix, feature = "multilang"))]
 mod multilang;
 #[cfg(feature = "file")]
 mod objects;
-#[cfg(any(feature = "exec", feature = "file", feature = "http"))]
+#[cfg(any(feature = "exec", feature = "file", feature = "http", feature = "postgres-table"))]
 mod pieces;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(all(unix, any(feature = "exec", feature = "multilang")))]
 mod process;
 #[cfg(feature = "stdout")]
@@ -61,8 +65,13 @@ pub use http::{Http, HttpBody};
 pub use multilang::MultiLang;
 #[cfg(feature = "file")]
 pub use objects::{Compression, Objects};
+#[cfg(feature = "postgres")]
+pub use postgres::Postgres;
 #[cfg(feature = "stdout")]
 pub use stdout::{Null, Stdout};
+/// The driver whose transactions [`Postgres::with_callback`] hands out.
+#[cfg(feature = "postgres")]
+pub use tokio_postgres;
 
 pub use crate::{
     delivery::{Independence, Link, Properties, Replay, Safe, Sink, SinkError, Writer},

@@ -15,7 +15,7 @@ pub(super) struct Pieces {
 
 impl Pieces {
     /// The next piece, charged with `overhead` bytes more than it takes itself.
-    #[cfg(any(feature = "exec", feature = "http"))]
+    #[cfg(any(feature = "exec", feature = "http", feature = "postgres-table"))]
     pub(super) async fn next(
         &mut self,
         records: &[Record],
@@ -37,7 +37,7 @@ impl Pieces {
         cost: impl Fn(usize) -> usize,
     ) -> Result<Result<(Piece, Reservation), usize>, SinkError> {
         let piece = self.encode(records, limit)?;
-        let bytes = cost(piece.text.memory());
+        let bytes = cost(piece.memory());
         Ok(self.link.try_reserve(bytes).map(|memory| (piece, memory)).ok_or(bytes))
     }
 

@@ -4,6 +4,11 @@ use crate::model::{Checkpoint, HashRange, Progress, ShardId, ShardKey, StreamNam
 
 const GENERATION_SHIFT: u32 = 32;
 
+/// The generation of a counter, or of a fencing token.
+pub(crate) fn generation_of(counter: u64) -> u64 {
+    counter >> GENERATION_SHIFT
+}
+
 /// One shard's checkpoint and owner. Times need only be kept to the millisecond.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -67,7 +72,7 @@ impl Lease {
     }
 
     pub(crate) fn generation(&self) -> u64 {
-        self.counter >> GENERATION_SHIFT
+        generation_of(self.counter)
     }
 
     pub(crate) fn begin_generation(&mut self, generation: u64) {

@@ -23,6 +23,8 @@ use std::{fmt, sync::Arc};
 pub use async_trait::async_trait;
 #[cfg(feature = "dynamodb")]
 pub use dynamodb::DynamoDb;
+#[cfg(any(feature = "file", feature = "postgres"))]
+pub(crate) use lease::generation_of;
 pub use lease::{Lease, Scope, ScopedStream};
 pub use memory::Memory;
 #[cfg(feature = "postgres")]
@@ -153,7 +155,7 @@ impl StoreError {
 
     /// Keeps the driver's own error behind a message that explains it.
     #[cfg(any(feature = "sqlite", feature = "postgres", feature = "dynamodb"))]
-    fn caused_by(self, source: Option<SharedError>) -> Self {
+    pub(crate) fn caused_by(self, source: Option<SharedError>) -> Self {
         Self { source, ..self }
     }
 }

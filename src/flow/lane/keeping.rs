@@ -86,6 +86,22 @@ impl Lane {
         self.closed_for() != Some(StopReason::LeaseLost)
     }
 
+    /// Waits until the store has applied a write that was sent after this call, or the lane is closed.
+    #[cfg(any(feature = "file", feature = "postgres"))]
+    pub(crate) async fn confirm_lease(self: &Arc<Self>) {
+        // The first may have been on its way already.
+        for _ in 0..2 {
+            let before = self.update(|state| {
+                state.stored.is_wanted_now = true;
+                state.tenure.valid_until
+            });
+            self.until(&self.changed, |state| {
+                state.tenure.valid_until != before || state.tenure.closed_for().is_some()
+            })
+            .await;
+        }
+    }
+
     /// Whether all up to the tip has been handed out.
     pub(crate) fn is_caught_up(&self) -> bool {
         let state = self.state.lock();

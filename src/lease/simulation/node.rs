@@ -58,6 +58,7 @@ impl Node {
         let directory = Directory::new(Listing::new(world.list_shards()), Instant::now(), wake.clone());
         let reader = (tasks.clone(), world.clone(), directory.clone());
         let stream = LeasedStream {
+            application: None,
             origin: Origin::new(
                 STREAM.into(),
                 UNIX_EPOCH,

@@ -1,15 +1,25 @@
-//! One stream's objects. Its shards add parts to the open one, and whichever of them needs it
-//! published does so, inside its own call, so that the driver sees the time and the failures.
+//! One stream's objects or, for exactly once, one shard's. Shards add parts to the open objects, one
+//! for each partition. Whichever shard needs those published does so, inside its own call, so that
+//! the driver sees the time and the failures.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::storage::{Object, Storage};
+use super::{
+    log::{Entry, Log},
+    packing::{Object, Packing},
+    place::{CALLS_AT_ONCE, Place},
+};
 use crate::{
     flow::ShardContext,
-    format::Text,
+    format::{Group, MOST_GROUPS, Text},
     model::{Position, StreamName},
     sink::{Link, Reservation, SinkError},
 };
@@ -24,44 +34,57 @@ pub(super) type Serial = u64;
 pub(super) struct Part {
     pub(super) link: Link,
     pub(super) last: Position,
-    pub(super) text: Text,
+    pub(super) partitions: Vec<(Group, Text)>,
     pub(super) _memory: Reservation,
 }
 
 #[derive(Debug)]
 pub(super) struct Series {
-    pub(super) storage: Storage,
+    place: Place,
+    pub(super) packing: Packing,
     stream: StreamName,
     pending: Mutex<Pending>,
-    /// Objects are published one at a time, so that their names sort as their records do.
+    /// Objects are published in rounds, so that their names sort as their records do.
     publisher: tokio::sync::Mutex<Publisher>,
 }
 
-/// The parts that are not durable yet. Those after the sealed object's make up the open one.
+/// The parts that are not durable yet. Those after the sealed ones make up the open objects.
 #[derive(Debug, Default)]
 struct Pending {
     parts: BTreeMap<Serial, Part>,
     last_serial: Serial,
     open_bytes: usize,
+    open_partitions: HashSet<Group>,
     opened: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
 struct Publisher {
-    /// The last part of the sealed object.
+    log: Option<Log>,
+    /// The last part of the sealed objects.
     sealed_through: Option<Serial>,
-    /// The object as it was last tried, and the number of its parts.
-    tried: Option<(Object, usize)>,
+    round: Option<Round>,
     failure: Option<(Instant, String)>,
 }
 
+/// The sealed objects on their way out. A failure leaves it as it is, for the next attempt.
+#[derive(Debug)]
+struct Round {
+    /// How many parts they were made of.
+    parts: usize,
+    unwritten: Vec<Object>,
+    entry: Option<Entry>,
+}
+
 impl Series {
-    pub(super) fn new(stream: StreamName, storage: Storage) -> Arc<Self> {
-        Arc::new(Self { storage, stream, pending: Mutex::default(), publisher: Default::default() })
+    pub(super) fn new(stream: StreamName, place: Place, packing: Packing, log: Option<Log>) -> Arc<Self> {
+        let publisher = Publisher { log, ..Publisher::default() }.into();
+        Arc::new(Self { place, packing, stream, pending: Mutex::default(), publisher })
     }
 
-    pub(super) fn open_bytes(&self) -> usize {
-        self.pending.lock().open_bytes
+    pub(super) fn is_full(&self, roll_size: usize) -> bool {
+        let pending = self.pending.lock();
+        pending.open_bytes >= roll_size || pending.open_partitions.len() >= MOST_GROUPS
     }
 
     pub(super) fn opened(&self) -> Option<Instant> {
@@ -71,7 +94,10 @@ impl Series {
     pub(super) fn add(&self, part: Part) -> Serial {
         let pending = &mut *self.pending.lock();
         pending.last_serial += 1;
-        pending.open_bytes += part.text.len();
+        for (partition, lines) in &part.partitions {
+            pending.open_bytes += lines.len();
+            pending.open_partitions.insert(partition.clone());
+        }
         pending.opened.get_or_insert_with(Instant::now);
         pending.parts.insert(pending.last_serial, part);
         pending.last_serial
@@ -103,7 +129,7 @@ impl Series {
             {
                 return Err(SinkError::unavailable(failure.clone()));
             }
-            let outcome = self.publish_one(&mut publisher).await;
+            let outcome = self.publish_round(&mut publisher).await;
             let failure = outcome.as_ref().err().filter(|error| error.is_unavailable());
             publisher.failure = failure.map(|error| (Instant::now(), error.to_string()));
             outcome?;
@@ -111,41 +137,68 @@ impl Series {
         Ok(())
     }
 
-    async fn publish_one(&self, publisher: &mut Publisher) -> Result<(), SinkError> {
+    async fn publish_round(&self, publisher: &mut Publisher) -> Result<(), SinkError> {
         let through = *publisher.sealed_through.get_or_insert_with(|| {
             let mut pending = self.pending.lock();
-            (pending.open_bytes, pending.opened) = (0, None);
+            (pending.open_bytes, pending.open_partitions, pending.opened) = (0, HashSet::new(), None);
             pending.last_serial
         });
-        // Compressing takes time, in which another lease may lapse.
-        let object = loop {
-            let (text, parts) = self.text_under_lease(through).await;
-            match &publisher.tried {
-                Some((object, tried_parts)) if *tried_parts == parts => break object,
-                _ => publisher.tried = Some((self.storage.prepare(&self.stream, text).await?, parts)),
+        // Each step takes time, in which another lease may lapse.
+        loop {
+            let parts = self.parts_under_lease(through).await;
+            match (publisher.round.as_mut().filter(|round| round.parts == parts), &mut publisher.log) {
+                (None, log) => {
+                    publisher.round = None;
+                    publisher.round = Some(self.pack(through, log.as_ref()).await?);
+                }
+                (Some(round), _) if !round.unwritten.is_empty() => {
+                    self.write_some(&mut round.unwritten).await?
+                }
+                (Some(Round { entry: Some(entry), .. }), Some(log)) => break log.commit(entry).await?,
+                (Some(_), _) => break,
             }
-        };
-        self.storage.put(object).await?;
-
-        *publisher = Publisher::default();
+        }
+        (publisher.sealed_through, publisher.round) = (None, None);
         let published: Vec<_> = self.pending.lock().parts.extract_if(..=through, |_, _| true).collect();
         published.into_iter().for_each(|(_, part)| part.link.safe(part.last));
         Ok(())
     }
 
-    /// Waits out lapsed leases, and leaves out the parts of those that are lost.
-    async fn text_under_lease(&self, through: Serial) -> (Text, usize) {
+    async fn pack(&self, through: Serial, log: Option<&Log>) -> Result<Round, SinkError> {
+        let (mut partitions, mut parts, mut last) = (BTreeMap::<Group, Text>::new(), 0, None);
+        for (_, part) in self.pending.lock().parts.range(..=through) {
+            for (partition, lines) in &part.partitions {
+                partitions.entry(partition.clone()).or_default().append(lines);
+            }
+            (parts, last) = (parts + 1, Some(part.last.clone()));
+        }
+        let mut unwritten = self.packing.pack(&self.stream, partitions).await?;
+        // Records that gave no output can come again without harm.
+        let entry = log
+            .zip(last)
+            .filter(|_| !unwritten.is_empty())
+            .map(|(log, last)| log.stage(&mut unwritten, &last));
+        Ok(Round { parts, unwritten, entry })
+    }
+
+    async fn write_some(&self, objects: &mut Vec<Object>) -> Result<(), SinkError> {
+        let puts: Vec<_> =
+            objects.iter().take(CALLS_AT_ONCE).map(|it| self.place.put(&it.name, &it.content)).collect();
+        let outcomes = join_all(puts).await;
+        let mut is_written = outcomes.iter().map(Result::is_ok);
+        objects.retain(|_| is_written.next() != Some(true));
+        outcomes.into_iter().collect()
+    }
+
+    /// Waits out lapsed leases, drops the parts of those that are lost, and counts the rest.
+    async fn parts_under_lease(&self, through: Serial) -> usize {
         loop {
             let lapsed = {
                 let pending = self.pending.lock();
                 let parts = pending.parts.range(..=through).map(|(_, part)| part);
                 match parts.clone().find(|part| !part.link.lane().is_leased()) {
                     Some(part) => part.link.clone(),
-                    None => {
-                        let mut text = Text::default();
-                        parts.clone().for_each(|part| text.append(&part.text));
-                        return (text, parts.count());
-                    }
+                    None => return parts.count(),
                 }
             };
             if !lapsed.lane().is_still_ours().await {

@@ -1,12 +1,8 @@
 mod batch;
-mod pool;
-mod tls;
-mod url;
 
 use std::{fmt, sync::Arc};
 
 use batch::Batcher;
-use pool::Pool;
 use tokio_postgres::{
     Client, Row,
     error::SqlState,
@@ -17,8 +13,12 @@ use super::{
     Lease, LeaseStore, Scope, StoreError, Write, async_trait,
     sql::{self, Columns, Parameter, Streams},
 };
-use crate::model::ShardKey;
+use crate::{
+    model::ShardKey,
+    postgres::{Pool, url},
+};
 
+const CONNECTIONS: usize = 4;
 /// One implicit transaction, so a worker that freezes while it starts holds no lock.
 const LOCK_SCHEMA: &str = "SELECT pg_advisory_xact_lock(7738151096)";
 
@@ -45,7 +45,7 @@ impl Postgres {
     /// If the text is neither, or its `sslrootcert` cannot be read.
     pub fn new(url: &str) -> Result<Self, StoreError> {
         let (config, roots) = url::parse(url)?;
-        Pool::new(config, roots.as_slice()).map(Self::on)
+        Pool::new(config, roots.as_slice(), CONNECTIONS).map(Self::on)
     }
 
     /// Trusts the certificates in `pem` too, besides the system's roots.
@@ -54,7 +54,7 @@ impl Postgres {
     ///
     /// If the text holds no certificate.
     pub fn trust_certificate(self, pem: &str) -> Result<Self, StoreError> {
-        Pool::new(self.0.pool.config.clone(), &[pem.into()]).map(Self::on)
+        Pool::new(self.0.pool.config.clone(), &[pem.into()], CONNECTIONS).map(Self::on)
     }
 
     fn on(pool: Arc<Pool>) -> Self {

@@ -64,3 +64,22 @@ async fn records_that_grow_a_thousandfold_stay_within_the_bound_in_every_stuck_s
         assert_within_the_bound(&sandbox.start(command.stdout(Stdio::piped())), sink).await;
     }
 }
+
+#[tokio::test]
+async fn many_partitions_and_many_outputs_stay_within_the_bound() {
+    let kinesis = Kinesis::new(8).await;
+    kinesis.put(0..100_000);
+    let s3 = S3::new(|call| {
+        error(503, "SlowDown").filter(|_| call.method == "PUT" && !call.path.ends_with("probe"))
+    })
+    .await;
+    let sandbox = s3.sandbox(&kinesis);
+    for options in [
+        "--partition-by n=.data --format parquet --app app --exactly-once",
+        "--jq range(150)|{text:(\"x\"*100000)} --format parquet --column text:text",
+    ] {
+        let worker = sandbox.spawn(&line(&format!("--sink s3://bucket {options}")));
+        worker.until_says("SlowDown").await;
+        assert_within_the_bound(&worker, options).await;
+    }
+}

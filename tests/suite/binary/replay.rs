@@ -9,10 +9,6 @@ use crate::support::{
     *,
 };
 
-fn offline() -> Sandbox {
-    Sandbox::at("http://127.0.0.1:1").without("AWS_")
-}
-
 #[tokio::test]
 async fn an_archive_comes_back_line_for_line_however_it_was_saved() {
     let kinesis = Kinesis::new(2).await;
@@ -25,9 +21,9 @@ async fn an_archive_comes_back_line_for_line_however_it_was_saved() {
     for file in
         [windows.into_bytes(), gzip(archive.as_bytes()), zstd::encode_all(archive.as_bytes(), 1).unwrap()]
     {
-        assert_eq!(offline().run_with_input("replay -", file).await.success(), archive);
+        assert_eq!(Sandbox::offline().run_with_input("replay -", file).await.success(), archive);
     }
-    let cut_short = offline().run_with_input("replay -", &archive[..archive.len() - 9]).await;
+    let cut_short = Sandbox::offline().run_with_input("replay -", &archive[..archive.len() - 9]).await;
     assert_eq!(cut_short.stdout.lines().count(), 200);
     assert_mentions(cut_short.failure(1), &["line 201", "cut short"]);
     for (line, complaint) in [
@@ -35,7 +31,7 @@ async fn an_archive_comes_back_line_for_line_however_it_was_saved() {
         (r#"{"stream":"orders",}"#, "trailing comma at column 20"),
         ("[", "one JSON object"),
     ] {
-        let stderr = offline().run_with_input("replay -", line).await.failure(1);
+        let stderr = Sandbox::offline().run_with_input("replay -", line).await.failure(1);
         assert!(stderr.contains(complaint) && !stderr.contains("hunter2"), "{stderr}");
     }
 }
@@ -44,7 +40,7 @@ async fn an_archive_comes_back_line_for_line_however_it_was_saved() {
 async fn dead_letters_go_through_a_sink_again_and_those_that_still_fail_are_set_aside() {
     let kinesis = Kinesis::new(1).await;
     kinesis.put(0..20);
-    let (first, second) = (Sandbox::new(&kinesis), offline());
+    let (first, second) = (Sandbox::new(&kinesis), Sandbox::offline());
     first
         .run("consume orders --from 1h --until-caught-up --decompress zlib --dead-letter dead.jsonl")
         .await

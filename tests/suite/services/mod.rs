@@ -5,7 +5,9 @@ mod browser;
 mod chromium;
 mod dynamodb;
 mod kcl;
+mod lake;
 mod postgres;
+mod postgres_sink;
 mod prometheus;
 mod s3;
 

@@ -12,7 +12,7 @@ async fn execute(statement: &str) {
 }
 
 /// Its name and URL.
-async fn new_database() -> (String, String) {
+pub(super) async fn new_database() -> (String, String) {
     let name = unique_name().replace('-', "_");
     execute(&format!("CREATE DATABASE {name}")).await;
     (name.clone(), format!("{}/{name}", setting("TEST_POSTGRES")))

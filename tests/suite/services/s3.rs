@@ -1,7 +1,16 @@
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
 
 use super::{localstack, unique_name};
 use crate::support::{audit::*, kills::kill_under_load, process::Sandbox, *};
+
+pub(super) async fn create_bucket(name: &str) {
+    http::client().put(format!("{}/{name}", localstack())).send().await.unwrap().error_for_status().unwrap();
+}
+
+pub(super) fn bucket(name: &str) -> AmazonS3 {
+    let s3 = AmazonS3Builder::new().with_endpoint(localstack()).with_allow_http(true).with_bucket_name(name);
+    s3.with_access_key_id("test").with_secret_access_key("test").build().unwrap()
+}
 
 #[tokio::test]
 #[ignore = "needs LocalStack"]
@@ -20,18 +29,10 @@ async fn a_missing_bucket_a_dead_endpoint_and_kills_lose_nothing() {
 
     let sandbox = sandbox.with("AWS_ENDPOINT_URL_S3", &localstack());
     assert_mentions(sandbox.run(&line).await.failure(1), &["NoSuchBucket", "bucket exists"]);
-    http::client()
-        .put(format!("{}/{bucket}", localstack()))
-        .send()
-        .await
-        .unwrap()
-        .error_for_status()
-        .unwrap();
+    create_bucket(&bucket).await;
     let written = kill_under_load(&kinesis, &sandbox, 12, &sink).await;
 
-    let s3 =
-        AmazonS3Builder::new().with_endpoint(localstack()).with_allow_http(true).with_bucket_name(bucket);
-    let s3 = s3.with_access_key_id("test").with_secret_access_key("test").build().unwrap();
+    let s3 = self::bucket(&bucket);
     let all = objects::read_all(&s3).await;
     assert!(
         all.iter().all(|(name, _)| name.starts_with("some/prefix/orders/") && name.ends_with(".jsonl.zst"))

@@ -4,6 +4,7 @@ pub mod fleet;
 pub mod http;
 pub mod kills;
 pub mod kpl;
+pub mod mishaps;
 pub mod objects;
 pub mod process;
 pub mod processor;
@@ -140,6 +141,15 @@ pub fn readings(handle: &Handle) -> Vec<Reading> {
 pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
     let text = text.to_string();
     parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in: {text}"));
+}
+
+/// There is one reason for each of `parts`, which it mentions, and none quotes a record's secret.
+#[track_caller]
+pub fn assert_reasons(reasons: &[String], parts: &[&str]) {
+    assert_eq!(reasons.len(), parts.len(), "{reasons:#?}");
+    for (reason, part) in reasons.iter().zip(parts) {
+        assert!(reason.contains(part) && !reason.contains("hunter2"), "{part:?} is not in: {reason}");
+    }
 }
 
 pub fn gzip(data: &[u8]) -> Vec<u8> {

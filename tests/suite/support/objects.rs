@@ -1,6 +1,6 @@
 //! Reading back what the file and S3 sinks wrote.
 
-use std::io::Read;
+use std::{io::Read, path::Path};
 
 use futures::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -26,4 +26,27 @@ pub async fn read_all(store: &dyn ObjectStore) -> Vec<(String, String)> {
 
 pub async fn numbers(store: &dyn ObjectStore) -> Vec<u64> {
     read_all(store).await.iter().flat_map(|(_, text)| super::audit::find(text)).collect()
+}
+
+/// The paths of all files under a folder, relative to it and in order.
+pub fn files(folder: &Path) -> Vec<String> {
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name().into_string().unwrap();
+        match entry.path().is_dir() {
+            true => files.extend(self::files(&entry.path()).iter().map(|file| format!("{name}/{file}"))),
+            false => files.push(name),
+        }
+    }
+    files.sort();
+    files
+}
+
+/// The numbers in the files that a reader's `**/*.jsonl` finds. Each must be whole.
+pub fn numbers_in(folder: &Path) -> Vec<u64> {
+    let texts = files(folder)
+        .into_iter()
+        .filter(|file| file.ends_with(".jsonl"))
+        .map(|file| std::fs::read(folder.join(file)).unwrap());
+    texts.inspect(|text| assert!(text.ends_with(b"}\n"))).flat_map(super::audit::find).collect()
 }

@@ -54,6 +54,10 @@ impl Sandbox {
         }
     }
 
+    pub fn offline() -> Self {
+        Self::at("http://127.0.0.1:1").without("AWS_")
+    }
+
     pub fn new(kinesis: &Kinesis) -> Self {
         let sandbox = Self::at(kinesis.sim.endpoint()).with("KINESIS_FANOUT_SUBSCRIBE_SPACING", "50ms");
         let certificate = sandbox.path("certificate.pem");
@@ -124,6 +128,29 @@ impl Sandbox {
 
     pub async fn run(&self, line: &str) -> Finished {
         Finished::of(&mut self.command(line)).await
+    }
+
+    /// Replays a record for each of `data`, and returns the reasons for those that were set aside.
+    pub async fn replay(&self, data: &[impl AsRef<str>], options: &[&str]) -> (String, Vec<String>) {
+        let line = |(index, data): (usize, &str)| {
+            let line = serde_json::json!({
+                "stream": "orders", "shard_id": "shardId-000000000000", "sequence_number": (index + 1).to_string(),
+                "sub_sequence_number": 0, "partition_key": "key", "arrived_at": "2026-01-02T03:04:05.678Z", "data": data,
+            });
+            format!("{line}\n")
+        };
+        fs::write(
+            self.path("saved"),
+            data.iter().map(AsRef::as_ref).enumerate().map(line).collect::<String>(),
+        )
+        .unwrap();
+        fs::write(self.path("refused"), "").unwrap();
+        let stdout =
+            Finished::of(self.command("replay saved --dead-letter refused").args(options)).await.success();
+        let reason = |letter| {
+            serde_json::from_str::<serde_json::Value>(letter).unwrap()["error"].as_str().unwrap().into()
+        };
+        (stdout, self.read("refused").lines().map(reason).collect())
     }
 
     pub async fn run_with_input(&self, line: &str, input: impl AsRef<[u8]>) -> Finished {

@@ -12,19 +12,97 @@ use axum::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
 
-use super::{Kinesis, audit, http::Server, process::Sandbox};
+use super::{
+    Kinesis, audit,
+    http::Server,
+    mishaps::{Moment, Trap},
+    process::Sandbox,
+};
 
 pub struct Call {
     pub method: Method,
     /// `BUCKET/KEY`
     pub path: String,
+    /// What a listing asks for.
+    pub prefix: Option<String>,
     pub headers: HeaderMap,
 }
 
 pub struct S3 {
     pub server: Server,
     pub objects: Arc<Mutex<BTreeMap<String, Bytes>>>,
+    pub trap: Arc<Trap<Step>>,
+}
+
+/// The calls of an exactly-once commit, and of a new owner's start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
+pub enum Step {
+    Stage,
+    CreateEntry,
+    ListLog,
+    Copy,
+    RemoveStaged,
+    RemoveEntry,
+    ListStaged,
+    ReadEntry,
+}
+
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8().unwrap().into()
+}
+
+impl Call {
+    fn step(&self) -> Option<Step> {
+        let name = self.prefix.as_ref().unwrap_or(&self.path);
+        Some(match (self.method.as_str(), name.rsplit('/').nth(1)?) {
+            _ if self.headers.contains_key("x-amz-copy-source") => Step::Copy,
+            ("PUT", "staged") => Step::Stage,
+            ("PUT", "log") => Step::CreateEntry,
+            ("GET", "staged") => Step::ListStaged,
+            ("GET", "log") if self.prefix.is_some() => Step::ListLog,
+            ("GET", "log") => Step::ReadEntry,
+            ("DELETE", "staged") => Step::RemoveStaged,
+            ("DELETE", "log") => Step::RemoveEntry,
+            _ => return None,
+        })
+    }
+
+    fn apply(self, body: Bytes, objects: &mut BTreeMap<String, Bytes>) -> Option<Response> {
+        let source = self.headers.get("x-amz-copy-source").map(|source| decode(source.to_str().unwrap()));
+        Some(match (self.method.as_str(), self.prefix, source) {
+            ("GET", Some(prefix), _) => {
+                let bucket = format!("{}/", self.path.trim_end_matches('/'));
+                let keys = objects.keys().filter_map(|path| path.strip_prefix(&bucket));
+                let keys =
+                    keys.filter(|key| key.strip_prefix(&prefix).is_some_and(|rest| !rest.contains('/')));
+                let keys: String = keys.map(|key| format!("<Contents><Key>{key}</Key></Contents>")).collect();
+                format!("<ListBucketResult>{keys}</ListBucketResult>").into_response()
+            }
+            ("GET", ..) => objects
+                .get(&self.path)
+                .cloned()
+                .map(IntoResponse::into_response)
+                .or(error(404, "NoSuchKey"))?,
+            ("DELETE", ..) => drop(objects.remove(&self.path)).into_response(),
+            (_, _, Some(source)) => {
+                let Some(content) = objects.get(&source).cloned() else { return error(404, "NoSuchKey") };
+                objects.insert(self.path, content);
+                "<CopyObjectResult></CopyObjectResult>".into_response()
+            }
+            _ => {
+                // Object Lock demands a checksum.
+                let checksum = BASE64_STANDARD.encode(crc32fast::hash(&body).to_be_bytes());
+                assert_eq!(self.headers["x-amz-checksum-crc32"], checksum);
+                assert_eq!(self.headers["if-none-match"], "*");
+                if objects.contains_key(&self.path) {
+                    return error(412, "PreconditionFailed");
+                }
+                drop(objects.insert(self.path, body)).into_response()
+            }
+        })
+    }
 }
 
 pub fn error(status: u16, code: &str) -> Option<Response> {
@@ -42,27 +120,26 @@ impl S3 {
         intercept: impl Fn(&Call) -> BoxFuture<'static, Option<Response>> + Send + Sync + 'static,
     ) -> Self {
         let (objects, intercept) = (Arc::new(Mutex::new(BTreeMap::new())), Arc::new(intercept));
-        let stored = objects.clone();
+        let trap = Arc::new(Trap::default());
+        let (stored, set_trap) = (objects.clone(), trap.clone());
         let answer = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
-            let call = Call { method, path: uri.path()[1..].into(), headers };
+            let query = uri.query().filter(|query| query.contains("list-type"));
+            let prefix = query
+                .map(|query| query.split('&').find_map(|pair| pair.strip_prefix("prefix=")).unwrap_or(""));
+            let call = Call { method, path: decode(&uri.path()[1..]), prefix: prefix.map(decode), headers };
             if let Some(response) = intercept(&call).await {
                 return response;
             }
-            if call.method == Method::GET {
-                return "<ListBucketResult></ListBucketResult>".into_response();
-            }
-            // Object Lock demands a checksum.
-            assert_eq!(
-                call.headers["x-amz-checksum-crc32"],
-                BASE64_STANDARD.encode(crc32fast::hash(&body).to_be_bytes())
-            );
-            assert_eq!(call.headers["if-none-match"], "*");
-            stored.lock().insert(call.path, body);
-            ().into_response()
+            let step = call.step();
+            let goes_on = set_trap.pass(step, Moment::Before).await;
+            let response = goes_on.then(|| call.apply(body, &mut stored.lock())).flatten();
+            let is_answered = goes_on && set_trap.pass(step, Moment::After).await;
+            response.filter(|_| is_answered).or(error(500, "InternalError")).unwrap()
         };
         Self {
             server: Server::serve(Router::new().fallback(answer).layer(DefaultBodyLimit::disable())).await,
             objects,
+            trap,
         }
     }
 

@@ -18,6 +18,8 @@ Examples:
   kinesis-fanout consume orders --from 1h --until-caught-up --format raw
   kinesis-fanout consume orders --shard 3 --from 2h --until 90m
   kinesis-fanout consume orders --app archive --checkpoints dynamodb://archive --sink s3://bucket/raw --compress zstd
+  kinesis-fanout consume orders --app lake --sink ./lake --exactly-once --format parquet --jq .data --column id:bigint
+  kinesis-fanout consume orders --app load --sink postgres://me@db/shop --table orders --jq .data
   kinesis-fanout consume orders --app hook --sink https://example.com/in --dead-letter refused.jsonl
   kinesis-fanout consume orders --app load --sink 'exec:python3 load.py'";
 
@@ -46,7 +48,7 @@ pub(crate) struct Consume {
 
 impl Consume {
     pub(super) async fn run(self, aws: &AwsOptions) -> anyhow::Result<()> {
-        let destination = self.sink.destination()?;
+        let destination = self.sink.destination(self.target.app.as_deref())?;
         let stop = signals::stop_token()?;
         let Some(prepared) = stop.run_until_cancelled(self.prepare(aws, &destination)).await else {
             return Ok(());
@@ -73,7 +75,10 @@ impl Consume {
         if let Some(records) = self.max_records {
             builder = builder.max_records(records.get());
         }
-        let (sink, policy) = self.sink.open(destination, async || Ok(resolved.aws.clone())).await?;
+        let (sink, policy) = self
+            .sink
+            .open(destination, self.target.app.as_deref(), async || Ok(resolved.aws.clone()))
+            .await?;
         Ok((sink, builder.on_failure(policy).key_concurrency(self.sink.key_concurrency.get())))
     }
 }

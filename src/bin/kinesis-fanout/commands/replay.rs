@@ -50,9 +50,9 @@ type Runs = mpsc::Sender<Result<Run, BoxError>>;
 
 impl Replay {
     pub(super) async fn run(self, aws: &AwsOptions) -> anyhow::Result<()> {
-        let destination = self.sink.destination()?;
+        let destination = self.sink.destination(None)?;
         self.check_files()?;
-        let (sink, policy) = self.sink.open(&destination, async || aws.load(&[]).await).await?;
+        let (sink, policy) = self.sink.open(&destination, None, async || aws.load(&[]).await).await?;
         let replay = (sink::Replay::default().on_failure(policy))
             .max_memory(self.max_memory.bytes("--max-memory"))
             .max_batch_records(self.max_batch_records.get())

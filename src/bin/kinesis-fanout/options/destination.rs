@@ -12,9 +12,11 @@ pub(crate) enum Destination {
     Folder(PathBuf),
     S3(S3Place),
     Http(String),
+    Postgres(String),
     Exec(String),
 }
 
+#[derive(Clone)]
 pub(crate) struct S3Place {
     pub(crate) bucket: String,
     pub(crate) prefix: String,
@@ -41,9 +43,10 @@ impl Destination {
             "null" if rest.is_empty() => Self::Null,
             "file" if !rest.is_empty() => Self::Folder(values::url_path(rest)),
             "http" | "https" => Self::Http(text.into()),
+            "postgres" | "postgresql" => Self::Postgres(text.into()),
             _ => {
                 return Err(Usage::error(
-                    "--sink takes stdout, null, ./DIR or file://DIR, s3://BUCKET/PREFIX, an http(s):// URL or exec:COMMAND",
+                    "--sink takes stdout, null, ./DIR or file://DIR, s3://BUCKET/PREFIX, a postgres:// or http(s):// URL, or exec:COMMAND",
                 ));
             }
         })

@@ -7,15 +7,15 @@ use std::{
 
 use anyhow::Context;
 use aws_config::SdkConfig;
-use clap::{Args, ValueEnum};
+use clap::{Args, ValueEnum, builder::BoolishValueParser};
 use kinesis_fanout::{
     FailurePolicy,
-    sink::{Compression, DeadLetters, Http, HttpBody, Null, Objects, Stdout},
+    sink::{Compression, DeadLetters, Http, HttpBody, Null, Objects, Postgres, SinkError, Stdout},
 };
 
 use super::{
     Destination, S3Place, Usage,
-    format::FormatOptions,
+    format::{FormatName, FormatOptions},
     values::{self, Size, duration, keyword, size},
 };
 
@@ -31,9 +31,18 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Args)]
 #[command(next_help_heading = "Sink")]
 pub(crate) struct SinkOptions {
-    /// stdout, null, file://DIR, s3://BUCKET/PREFIX, http(s)://… or exec:COMMAND
+    /// stdout, null, file://DIR, s3://BUCKET/PREFIX, postgres://…, http(s)://… or exec:COMMAND
     #[arg(long, env = "KINESIS_FANOUT_SINK", default_value = "stdout", hide_env_values = true)]
-    sink: String,
+    pub(crate) sink: String,
+    /// The table of a postgres:// sink, as NAME or SCHEMA.NAME
+    #[arg(long, env = "KINESIS_FANOUT_TABLE", value_name = "NAME")]
+    table: Option<String>,
+    /// Write each record once to a file:// or s3:// sink, whatever crashes; needs --app
+    #[arg(long, env = "KINESIS_FANOUT_EXACTLY_ONCE", value_parser = BoolishValueParser::new())]
+    pub(crate) exactly_once: bool,
+    /// Put objects in NAME=value folders, by a jq filter on each line; may be repeated
+    #[arg(long, env = "KINESIS_FANOUT_PARTITION_BY", value_name = "NAME=FILTER")]
+    partition_by: Vec<String>,
     /// Set refused records aside in this file, or under s3://BUCKET/PREFIX, and go on
     #[arg(long, env = "KINESIS_FANOUT_DEAD_LETTER", value_name = "PLACE")]
     pub(crate) dead_letter: Option<String>,
@@ -95,6 +104,7 @@ pub(crate) enum AnySink {
     Stdout(Stdout),
     Null(Null),
     Objects(Objects),
+    Postgres(Postgres),
     Http(Http),
     #[cfg(unix)]
     Exec(kinesis_fanout::sink::Exec),
@@ -107,6 +117,7 @@ macro_rules! with_sink {
             $crate::options::AnySink::Stdout($sink) => $body,
             $crate::options::AnySink::Null($sink) => $body,
             $crate::options::AnySink::Objects($sink) => $body,
+            $crate::options::AnySink::Postgres($sink) => $body,
             $crate::options::AnySink::Http($sink) => $body,
             #[cfg(unix)]
             $crate::options::AnySink::Exec($sink) => $body,
@@ -115,14 +126,73 @@ macro_rules! with_sink {
 }
 pub(crate) use with_sink;
 
+impl AnySink {
+    pub(crate) async fn check(&self, app: Option<&str>) -> Result<(), SinkError> {
+        match self {
+            Self::Objects(objects) => objects.check().await,
+            Self::Postgres(postgres) if app.is_some() => {
+                postgres.check().await.and(postgres.check_offsets().await)
+            }
+            Self::Postgres(postgres) => postgres.check().await,
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A variable has one on each line, and a filter may itself go on over indented lines.
+fn split_partitions(text: &str) -> Vec<String> {
+    let mut partitions = Vec::<String>::new();
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        match partitions
+            .last_mut()
+            .filter(|_| !line.starts_with(|first: char| first.is_ascii_alphabetic()) || !line.contains('='))
+        {
+            Some(partition) => partition.extend(["\n", line]),
+            None => partitions.push(line.into()),
+        }
+    }
+    partitions
+}
+
 impl SinkOptions {
     /// Refuses the options that cannot apply to it.
-    pub(crate) fn destination(&self) -> anyhow::Result<Destination> {
+    pub(crate) fn destination(&self, app: Option<&str>) -> anyhow::Result<Destination> {
         let destination = Destination::parse(&self.sink)?;
         let writes_objects = matches!(destination, Destination::Folder(_) | Destination::S3(_));
         let posts = matches!(destination, Destination::Http(_));
         let runs = matches!(destination, Destination::Exec(_));
+        let (copies, format) = (matches!(destination, Destination::Postgres(_)), self.format.format);
         let misfits = [
+            (copies && self.table.is_none(), "a postgres:// sink needs --table"),
+            (!copies && self.table.is_some(), "--table is for a postgres:// sink"),
+            (
+                copies && format == FormatName::Raw,
+                "a postgres:// sink takes rows, and --format raw gives none",
+            ),
+            (
+                self.exactly_once && !(writes_objects || copies),
+                "--exactly-once is for a file://, s3:// or postgres:// sink",
+            ),
+            (
+                self.exactly_once && app.is_none(),
+                "--exactly-once needs `consume` with --app. A tail or a replay keeps no positions, and is at least once",
+            ),
+            (
+                !self.partition_by.is_empty() && !writes_objects,
+                "--partition-by is for a file:// or s3:// sink",
+            ),
+            (
+                format == FormatName::Parquet && !writes_objects,
+                "--format parquet is for a file:// or s3:// sink",
+            ),
+            (
+                format != FormatName::Parquet && !self.format.columns.is_empty(),
+                "--column is for --format parquet",
+            ),
+            (
+                format == FormatName::Parquet && self.compress == Codec::Gzip,
+                "Parquet is compressed with Snappy, or with --compress zstd, and not with gzip",
+            ),
             (
                 self.compress != Codec::None && !writes_objects,
                 "--compress is for a file:// or s3:// sink; --decompress unpacks records",
@@ -159,19 +229,21 @@ impl SinkOptions {
     }
 
     /// `aws` is called only if something is in S3.
-    pub(crate) async fn open(
+    pub(crate) async fn build(
         &self,
         destination: &Destination,
-        aws: impl AsyncFn() -> anyhow::Result<SdkConfig>,
-    ) -> anyhow::Result<(AnySink, FailurePolicy)> {
-        let format = self.format.format();
-        let sink = match destination {
+        aws: &impl AsyncFn() -> anyhow::Result<SdkConfig>,
+    ) -> anyhow::Result<AnySink> {
+        let format = self.format.format()?;
+        Ok(match destination {
             Destination::Stdout => AnySink::Stdout(Stdout::new(format)),
             Destination::Null => AnySink::Null(Null::new(format)),
-            Destination::Folder(path) => self.objects(Objects::in_folder(path, format)).await?,
-            Destination::S3(place) => {
-                self.objects(Objects::in_bucket(place.open(&aws().await?), format)).await?
-            }
+            Destination::Folder(path) => self.objects(Objects::in_folder(path, format))?,
+            Destination::S3(place) => self.objects(Objects::in_bucket(place.open(&aws().await?), format))?,
+            Destination::Postgres(url) => AnySink::Postgres(
+                Postgres::table(url, self.table.as_deref().unwrap_or_default(), format)
+                    .map_err(Usage::if_config)?,
+            ),
             Destination::Http(url) => self.http(Http::new(url, format).map_err(Usage::if_config)?)?,
             #[cfg(not(unix))]
             Destination::Exec(_) => return Err(Usage::error("the exec: sink needs a Unix system")),
@@ -180,7 +252,18 @@ impl SinkOptions {
                 kinesis_fanout::sink::Exec::new(command, format)
                     .timeout(self.exec_timeout.unwrap_or(EXEC_TIMEOUT)),
             ),
-        };
+        })
+    }
+
+    /// Builds the sink, and stops the start if it can be seen not to work.
+    pub(crate) async fn open(
+        &self,
+        destination: &Destination,
+        app: Option<&str>,
+        aws: impl AsyncFn() -> anyhow::Result<SdkConfig>,
+    ) -> anyhow::Result<(AnySink, FailurePolicy)> {
+        let sink = self.build(destination, &aws).await?;
+        fail_early(sink.check(app)).await?;
         let usual_attempts = if matches!(destination, Destination::Exec(_)) { EXEC_ATTEMPTS } else { 1 };
         let policy =
             FailurePolicy::default().attempts(self.max_attempts.map_or(usual_attempts, NonZeroU32::get));
@@ -189,10 +272,24 @@ impl SinkOptions {
         Ok((sink, policy.dead_letter(move |letter| letters.clone().store(letter))))
     }
 
-    async fn objects(&self, objects: Objects) -> anyhow::Result<AnySink> {
-        let objects = (objects.roll_age(self.roll_age.unwrap_or(ROLL_AGE)))
+    fn objects(&self, objects: Objects) -> anyhow::Result<AnySink> {
+        let mut objects = (objects.roll_age(self.roll_age.unwrap_or(ROLL_AGE)))
             .roll_size(self.roll_size.map_or(ROLL_SIZE, |size| size.bytes("--roll-size")));
-        fail_early(objects.check()).await?;
+        if self.format.format == FormatName::Parquet {
+            objects = (objects.parquet(self.format.columns.clone()))
+                .map_err(|error| Usage::error(format!("--column: {error}")))?;
+        }
+        for partition in self.partition_by.iter().flat_map(|text| split_partitions(text)) {
+            let (name, filter) = partition
+                .split_once('=')
+                .ok_or_else(|| Usage::error("write each --partition-by as NAME=FILTER"))?;
+            objects = objects
+                .partition_by(name.trim(), filter)
+                .map_err(|error| Usage::error(format!("--partition-by {name}: {error}")))?;
+        }
+        if self.exactly_once {
+            objects = objects.exactly_once();
+        }
         Ok(AnySink::Objects(match self.compress {
             Codec::None => objects,
             Codec::Gzip => objects.compress(Compression::Gzip),
@@ -235,9 +332,7 @@ async fn dead_letters(
 }
 
 /// What may pass is left to the driver, which retries it visibly.
-async fn fail_early(
-    check: impl Future<Output = Result<(), kinesis_fanout::sink::SinkError>>,
-) -> anyhow::Result<()> {
+async fn fail_early(check: impl Future<Output = Result<(), SinkError>>) -> anyhow::Result<()> {
     match tokio::time::timeout(CHECK_TIMEOUT, check).await {
         Ok(Err(error)) if !error.is_unavailable() => Err(error.into()),
         _ => Ok(()),

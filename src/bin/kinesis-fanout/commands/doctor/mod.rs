@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::ensure;
+use aws_config::SdkConfig;
 use clap::{Args, builder::BoolishValueParser};
 use futures::TryFutureExt;
 use kinesis_fanout::{
@@ -15,7 +16,7 @@ use kinesis_fanout::{
 use policy::Policy;
 
 use crate::{
-    options::{AwsOptions, Destination, ReadMode, ReadOptions, S3Place, Target, Usage},
+    options::{AnySink, AwsOptions, Destination, ReadMode, ReadOptions, S3Place, SinkOptions, Target, Usage},
     terminal::{self, to_the_second},
 };
 
@@ -29,12 +30,6 @@ const USUAL_CONSUMER_QUOTA: usize = 20;
 
 #[derive(Args)]
 pub(crate) struct Doctor {
-    /// The sink that `consume` will use
-    #[arg(long, env = "KINESIS_FANOUT_SINK", default_value = "stdout", hide_env_values = true)]
-    sink: String,
-    /// Where `consume` will keep its dead letters
-    #[arg(long, env = "KINESIS_FANOUT_DEAD_LETTER", value_name = "PLACE")]
-    dead_letter: Option<String>,
     /// Print only the IAM policy
     #[arg(long, env = "KINESIS_FANOUT_POLICY", value_parser = BoolishValueParser::new())]
     policy: bool,
@@ -48,6 +43,8 @@ pub(crate) struct Doctor {
     target: Target,
     #[command(flatten)]
     read: ReadOptions,
+    #[command(flatten)]
+    sink: SinkOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -73,7 +70,7 @@ impl Findings {
 
 impl Doctor {
     pub(super) async fn run(self, aws: &AwsOptions) -> anyhow::Result<()> {
-        let (sink, resolved) = (Destination::parse(&self.sink)?, self.target.resolve(aws).await?);
+        let (destination, resolved) = (Destination::parse(&self.sink.sink)?, self.target.resolve(aws).await?);
         let admin = match Admin::connect(self.read.apply(resolved.builder)).await {
             Err(error) if error.kind() == ErrorKind::Config => return Err(Usage::if_config(error)),
             outcome => outcome,
@@ -85,10 +82,15 @@ impl Doctor {
         if self.operator {
             policy.allow_operating(self.target.app.as_deref());
         }
-        let mut places =
-            Vec::from_iter(S3Place::parse("--dead-letter", self.dead_letter.as_deref().unwrap_or_default())?);
-        if let Destination::S3(place) = sink {
-            places.push(place);
+        let mut places = Vec::from_iter(S3Place::parse(
+            "--dead-letter",
+            self.sink.dead_letter.as_deref().unwrap_or_default(),
+        )?);
+        if let Destination::S3(place) = &destination {
+            places.push(place.clone());
+            if self.sink.exactly_once {
+                policy.allow_committing(place);
+            }
         }
         policy.allow_writing(&places);
         let policy = serde_json::to_string_pretty(&policy)?;
@@ -119,8 +121,44 @@ impl Doctor {
                 Err(error) => findings.add(Verdict::Fail, "bucket", error)?,
             }
         }
+        self.examine_sink(&destination, &resolved.aws, &mut findings).await?;
         terminal::print(format_args!("\nThe least IAM policy for `consume` with these options:\n{policy}"))?;
         ensure!(findings.failures == 0, "{} of the checks failed", findings.failures);
+        Ok(())
+    }
+
+    async fn examine_sink(
+        &self,
+        destination: &Destination,
+        aws: &SdkConfig,
+        findings: &mut Findings,
+    ) -> anyhow::Result<()> {
+        let app = self.target.app.as_deref();
+        if let Err(misfit) = self.sink.destination(app) {
+            findings.add(
+                Verdict::Note,
+                "sink",
+                format_args!("`consume` would refuse these options: {misfit}"),
+            )?;
+        }
+        let sink = self.sink.build(destination, &async || Ok(aws.clone())).await?;
+        let finding = match sink {
+            AnySink::Postgres(_) => "its tables can be written, or created",
+            AnySink::Objects(_) if self.sink.exactly_once => {
+                "it honours conditional writes, as tried on _commits/probe"
+            }
+            _ => return Ok(()),
+        };
+        match sink.check(app).or_else(|_| sink.check(app)).await {
+            Ok(()) => findings.add(Verdict::Ok, "sink", finding)?,
+            Err(error) => findings.add(Verdict::Fail, "sink", error)?,
+        }
+        if let AnySink::Postgres(postgres) = &sink {
+            let grants = postgres.grants().join("\n");
+            terminal::print(format_args!(
+                "\nThe least privileges in PostgreSQL, once the tables exist:\n{grants}"
+            ))?;
+        }
         Ok(())
     }
 

@@ -158,6 +158,16 @@ impl Policy {
         }
     }
 
+    /// What exactly once needs beside writing.
+    pub(super) fn allow_committing(&mut self, S3Place { bucket, prefix }: &S3Place) {
+        let bucket = format!("arn:{}:s3:::{bucket}", self.partition);
+        let log = format!("{}/_commits/*", format!("{bucket}/{prefix}").trim_end_matches('/'));
+        self.allow("s3", &["GetObject", "DeleteObject"], &[log]);
+        // With a condition on the prefix, S3 would answer 403 for an object that is merely gone.
+        self.allow("s3", &["ListBucket"], &[bucket]);
+        self.allow_keys_through_s3("Decrypt");
+    }
+
     pub(super) fn allow_writing(&mut self, places: &[S3Place]) {
         if places.is_empty() {
             return;
@@ -166,10 +176,14 @@ impl Policy {
             format!("arn:{}:s3:::{}/*", self.partition, format!("{bucket}/{prefix}").trim_end_matches('/'))
         };
         self.allow("s3", &["PutObject"], &places.iter().map(objects).collect::<Vec<_>>());
-        // For SSE-KMS. The bucket's key is not known, so any may be used, but only through S3.
+        self.allow_keys_through_s3("GenerateDataKey");
+    }
+
+    /// For SSE-KMS. The bucket's key is not known, so any may be used, but only through S3.
+    fn allow_keys_through_s3(&mut self, action: &str) {
         self.statement.push(Statement {
             effect: "Allow",
-            action: vec!["kms:GenerateDataKey".into()],
+            action: vec![format!("kms:{action}")],
             resource: vec![format!("arn:{}:kms:*:*:key/*", self.partition)],
             condition: Some(Condition { string_like: ViaService { service: "s3.*" } }),
         });

@@ -11,11 +11,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::tls;
 use crate::{error::describe, store::StoreError};
 
-const CONNECTIONS: usize = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(super) struct Pool {
-    pub(super) config: Config,
+pub(crate) struct Pool {
+    pub(crate) config: Config,
     tls: MakeRustlsConnect,
     /// A connection is out of here while in use. If the call is dropped, so is the connection,
     /// which may have gone silent.
@@ -28,31 +27,55 @@ struct Session {
     _driver: AbortOnDropHandle<()>,
 }
 
-impl Pool {
-    pub(super) fn new(config: Config, extra_roots: &[String]) -> Result<Arc<Self>, StoreError> {
-        let tls = tls::connector(config.get_ssl_mode(), extra_roots)?;
-        Ok(Arc::new(Self { config, tls, idle: Mutex::default(), slots: Semaphore::new(CONNECTIONS).into() }))
+/// Dropping it closes it, and so rolls back whatever it had begun.
+pub(crate) struct Connection {
+    session: Session,
+    pool: Arc<Pool>,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Connection {
+    pub(crate) fn client(&mut self) -> &mut Client {
+        &mut self.session.client
     }
 
-    pub(super) async fn with_client<T>(
-        self: &Arc<Self>,
-        action: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
-    ) -> Result<T, StoreError> {
-        let mut _slot = self.slots.clone().acquire_owned().await.map_err(StoreError::transient)?;
-        let session = loop {
+    pub(crate) fn give_back(self) {
+        self.pool.idle.lock().push(self.session);
+    }
+}
+
+impl Pool {
+    pub(crate) fn new(
+        config: Config,
+        extra_roots: &[String],
+        connections: usize,
+    ) -> Result<Arc<Self>, StoreError> {
+        let tls = tls::connector(config.get_ssl_mode(), extra_roots)?;
+        Ok(Arc::new(Self { config, tls, idle: Mutex::default(), slots: Semaphore::new(connections).into() }))
+    }
+
+    pub(crate) async fn take(self: &Arc<Self>) -> Result<Connection, StoreError> {
+        let mut slot = self.slots.clone().acquire_owned().await.map_err(StoreError::transient)?;
+        loop {
             let idle = self.idle.lock().pop();
             match idle {
                 Some(session) if session.client.is_closed() => {}
-                Some(session) => break session,
+                Some(session) => return Ok(Connection { session, pool: self.clone(), _slot: slot }),
                 // A task of its own, since the handshake's round trips may outlast one call's timeout.
                 None => {
-                    _slot =
-                        tokio::spawn(self.clone().connect(_slot)).await.map_err(StoreError::transient)??
+                    slot = tokio::spawn(self.clone().connect(slot)).await.map_err(StoreError::transient)??
                 }
             }
-        };
-        let result = action(&session.client).await.map_err(explain)?;
-        self.idle.lock().push(session);
+        }
+    }
+
+    pub(crate) async fn with_client<T>(
+        self: &Arc<Self>,
+        action: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<T, StoreError> {
+        let mut connection = self.take().await?;
+        let result = action(connection.client()).await.map_err(explain)?;
+        connection.give_back();
         Ok(result)
     }
 

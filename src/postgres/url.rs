@@ -5,7 +5,7 @@ use tokio_postgres::Config;
 use crate::store::StoreError;
 
 /// Returns the settings, and the text of the file that `sslrootcert` names.
-pub(super) fn parse(text: &str) -> Result<(Config, Option<String>), StoreError> {
+pub(crate) fn parse(text: &str) -> Result<(Config, Option<String>), StoreError> {
     let (mut text, mut roots) = (text.to_owned(), None);
     if let Some((scheme, rest)) = text.split_once("://").filter(|(scheme, _)| !scheme.contains('=')) {
         // A password may hold a question mark.

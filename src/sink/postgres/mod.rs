@@ -1,0 +1,201 @@
+//! The PostgreSQL sink: records and their shard's position, in one transaction.
+
+mod failure;
+#[cfg(feature = "postgres-table")]
+mod name;
+mod offsets;
+#[cfg(feature = "postgres-table")]
+mod table;
+mod writer;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use offsets::Offset;
+use tokio::sync::OnceCell;
+use tokio_postgres::{Client, Transaction};
+use writer::{PostgresWriter, Work};
+
+use super::{Link, Properties, Sink, SinkError};
+use crate::{
+    error::{BoxError, Error, ErrorKind},
+    flow::ShardContext,
+    model::Record,
+    postgres::{Connection, Pool, url},
+};
+
+const CONNECTIONS: usize = 8;
+const TRANSACTION_BYTES: usize = 2 << 20;
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+/// Two workers that create one table at once would otherwise clash in the catalogue.
+const LOCK_SCHEMA: &str = "SELECT pg_advisory_xact_lock(7738151097)";
+
+type Callback = dyn for<'a> Fn(&'a Transaction<'a>, &'a ShardContext, &'a [Record]) -> BoxFuture<'a, Result<(), BoxError>>
+    + Send
+    + Sync;
+
+/// Writes to PostgreSQL, exactly once if the consumer has an [`app`](crate::ConsumerBuilder::app).
+///
+/// Each transaction also moves its shard's row in the table `kinesis_fanout_offsets`, which is
+/// created if need be. Up to eight shards write at once, and a transaction may take a minute. The URL
+/// is read as [the store's](crate::store::Postgres) is, and need not name the same database.
+#[must_use]
+pub struct Postgres {
+    pool: Arc<Pool>,
+    target: Target,
+    has_offsets: OnceCell<()>,
+}
+
+enum Target {
+    Callback(Arc<Callback>),
+    #[cfg(feature = "postgres-table")]
+    Table(Box<table::Table>),
+}
+
+impl Postgres {
+    /// Runs your own SQL. What `callback` writes in the transaction commits together with the position
+    /// of the last of the records, or not at all. It may be called again with records that did not
+    /// commit, so it should have no other effect, and it must not end the transaction itself.
+    ///
+    /// An error refuses the records, unless it is [`Unavailable`](crate::Unavailable), or one of
+    /// PostgreSQL's that does not blame the data.
+    ///
+    /// ```
+    /// use kinesis_fanout::sink::Postgres;
+    ///
+    /// let sink = Postgres::with_callback("postgres://me@localhost/shop", |transaction, _shard, records| {
+    ///     Box::pin(async move {
+    ///         transaction.execute("UPDATE totals SET orders = orders + $1", &[&(records.len() as i64)]).await?;
+    ///         Ok(())
+    ///     })
+    /// })?;
+    /// # Ok::<(), kinesis_fanout::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the URL is not valid.
+    pub fn with_callback<F>(url: &str, callback: F) -> Result<Self, Error>
+    where
+        F: for<'a> Fn(
+            &'a Transaction<'a>,
+            &'a ShardContext,
+            &'a [Record],
+        ) -> BoxFuture<'a, Result<(), BoxError>>,
+        F: Send + Sync + 'static,
+    {
+        Self::new(url, Target::Callback(Arc::new(callback)))
+    }
+
+    /// Copies a row for each line into `table`, which is `NAME` or `SCHEMA.NAME`. A line's members fill
+    /// the columns of their names. A missing table is created with a JSON line's members as columns.
+    ///
+    /// # Errors
+    ///
+    /// If the URL or the name is not valid.
+    #[cfg(feature = "postgres-table")]
+    pub fn table(url: &str, table: &str, format: crate::format::Format) -> Result<Self, Error> {
+        let name = table.parse().map_err(|why: &str| Error::new(ErrorKind::Config, why))?;
+        Self::new(url, Target::Table(table::Table::new(name, format).into()))
+    }
+
+    fn new(url: &str, target: Target) -> Result<Self, Error> {
+        let pool =
+            url::parse(url).and_then(|(config, roots)| Pool::new(config, roots.as_slice(), CONNECTIONS));
+        let pool = pool.map_err(|error| Error::new(ErrorKind::Config, error.to_string()))?;
+        Ok(Self { pool, target, has_offsets: OnceCell::new() })
+    }
+
+    /// Connects, and looks whether the table can be written or created. It changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If not.
+    pub async fn check(&self) -> Result<(), SinkError> {
+        match &self.target {
+            Target::Callback(_) => self.with_client(async |_| Ok(())).await,
+            #[cfg(feature = "postgres-table")]
+            Target::Table(table) => self.with_client(async |client| table.check(client).await).await,
+        }
+    }
+
+    /// Does the same for the table of positions, which only a consumer with an application needs.
+    ///
+    /// # Errors
+    ///
+    /// If it can be neither written nor created.
+    pub async fn check_offsets(&self) -> Result<(), SinkError> {
+        self.with_client(async |client| offsets::check(client).await.map(drop)).await
+    }
+
+    /// The statements that give the URL's user the least that the sink needs, once its tables exist.
+    #[cfg(feature = "postgres-table")]
+    pub fn grants(&self) -> Vec<String> {
+        let user = crate::postgres::quote(self.pool.config.get_user().unwrap_or("USER"));
+        let mut grants = vec![format!("GRANT SELECT, INSERT, UPDATE ON {} TO {user};", offsets::TABLE)];
+        if let Target::Table(table) = &self.target {
+            grants.push(format!("GRANT INSERT ON {} TO {user};", table.name));
+        }
+        grants
+    }
+
+    async fn with_client<T>(
+        &self,
+        action: impl AsyncFnOnce(&Client) -> Result<T, SinkError>,
+    ) -> Result<T, SinkError> {
+        let mut connection = connect(&self.pool).await?;
+        let result = in_time(action(connection.client())).await.map_err(SinkError::with_nothing_lost)?;
+        connection.give_back();
+        Ok(result)
+    }
+}
+
+async fn connect(pool: &Arc<Pool>) -> Result<Connection, SinkError> {
+    pool.take().await.map_err(|error| match error.is_transient() {
+        true => SinkError::unavailable(error),
+        false => SinkError::fatal(error),
+    })
+}
+
+async fn in_time<T>(work: impl Future<Output = Result<T, SinkError>>) -> Result<T, SinkError> {
+    let late = |_| SinkError::lost(format!("PostgreSQL: no answer in {TIME_LIMIT:?}"));
+    tokio::time::timeout(TIME_LIMIT, work).await.map_err(late)?
+}
+
+impl Sink for Postgres {
+    type Writer = PostgresWriter;
+
+    fn properties(&self) -> Properties {
+        Properties::default().max_batch_bytes(TRANSACTION_BYTES / 2).needs_shard_order(true)
+    }
+
+    async fn open(&self, link: Link) -> Result<PostgresWriter, SinkError> {
+        let work = match &self.target {
+            Target::Callback(callback) => Work::Callback(callback.clone()),
+            #[cfg(feature = "postgres-table")]
+            Target::Table(table) => {
+                Work::Copy(self.with_client(async |client| table.open(client, &link).await).await?.into())
+            }
+        };
+        let mut offset = Offset::of(link.shard())?;
+        if let Some(offset) = &mut offset {
+            self.has_offsets
+                .get_or_try_init(|| self.with_client(async |client| offsets::create(client).await))
+                .await?;
+            let stored_token = self.with_client(async |client| offset.stored_token(client).await).await?;
+            super::fence::take_over(&link, stored_token).await?;
+            self.with_client(async |client| {
+                link.may_begin().await?;
+                offset.claim(client, stored_token).await
+            })
+            .await?;
+        }
+        Ok(PostgresWriter { pool: self.pool.clone(), link, offset, work })
+    }
+}
+
+impl fmt::Debug for Postgres {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Postgres").finish_non_exhaustive()
+    }
+}

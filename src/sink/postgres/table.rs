@@ -1,0 +1,187 @@
+//! Finding or creating the table, and copying rows into it.
+
+use std::{pin::pin, sync::Arc};
+
+use futures::SinkExt;
+use tokio::sync::OnceCell;
+use tokio_postgres::{Client, Row, Transaction, types::Type};
+
+use super::{
+    LOCK_SCHEMA, TRANSACTION_BYTES, failure::explain, name::TableName, offsets::Offset, writer::transact,
+};
+use crate::{
+    format::{
+        Column, ColumnType, Format, Piece,
+        copy::{CellKind, CopyRows, TableColumn},
+    },
+    model::{Position, Record},
+    postgres::{Connection, quote},
+    sink::{Link, SinkError, pieces::Pieces},
+};
+
+const LOOK: &str = "
+    SELECT found IS NOT NULL, to_regclass($2) IS NOT NULL,
+        coalesce(has_any_column_privilege(found, 'INSERT'), has_schema_privilege(coalesce($3, current_schema()), 'CREATE'), false),
+        coalesce((SELECT relkind IN ('r', 'p', 'f') OR relhastriggers FROM pg_class WHERE oid = found), true)
+    FROM to_regclass($1) AS found";
+
+/// Each column that can be written, with its type beneath any domains and arrays.
+const DESCRIBE: &str = "
+    WITH RECURSIVE layer(number, depth, name, type, modifier, is_array, has_default, is_required) AS (
+        SELECT attnum, 0, attname::text, atttypid, atttypmod, false, atthasdef OR attidentity <> '', attnotnull
+        FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+        UNION ALL
+        SELECT number, depth + 1, name, CASE WHEN typtype = 'd' THEN typbasetype ELSE typelem END,
+            greatest(modifier, typtypmod), is_array OR typtype <> 'd', has_default OR typdefault IS NOT NULL, is_required
+        FROM layer JOIN pg_type ON pg_type.oid = type WHERE typtype = 'd' OR typcategory = 'A')
+    SELECT DISTINCT ON (number) * FROM layer ORDER BY number, depth DESC";
+
+pub(super) struct Table {
+    pub(super) name: TableName,
+    format: Format,
+    rows: OnceCell<Arc<CopyRows>>,
+}
+
+pub(super) struct Copier {
+    table: TableName,
+    pieces: Pieces,
+    /// After a refusal, how many of the next records hold the one at fault.
+    suspects: usize,
+}
+
+fn read_column(row: &Row) -> Result<TableColumn, tokio_postgres::Error> {
+    let modifier = row.try_get::<_, i32>("modifier")?;
+    let kind = match Type::from_oid(row.try_get("type")?).unwrap_or(Type::TEXT) {
+        Type::JSON | Type::JSONB => CellKind::Json,
+        Type::BYTEA => CellKind::Bytes,
+        Type::INT2 | Type::INT4 | Type::INT8 => CellKind::Integer,
+        // The scale is the lowest 11 bits, signed, after an offset of 4.
+        Type::NUMERIC if modifier >= 4 => {
+            CellKind::Decimal { scale: (((modifier - 4) & 0x7ff) ^ 0x400) - 0x400 }
+        }
+        Type::FLOAT4 => CellKind::Float { bits: f32::MANTISSA_DIGITS },
+        Type::FLOAT8 => CellKind::Float { bits: f64::MANTISSA_DIGITS },
+        Type::TIMESTAMP => CellKind::LocalTime,
+        _ => CellKind::Other,
+    };
+    Ok(TableColumn {
+        name: row.try_get("name")?,
+        kind,
+        is_array: row.try_get("is_array")?,
+        has_default: row.try_get("has_default")?,
+        is_required: row.try_get("is_required")?,
+    })
+}
+
+impl Table {
+    pub(super) fn new(name: TableName, format: Format) -> Self {
+        Self { name, format, rows: OnceCell::new() }
+    }
+
+    pub(super) async fn check(&self, client: &Client) -> Result<(), SinkError> {
+        if self.exists(client).await? { self.describe(client).await.map(drop) } else { Ok(()) }
+    }
+
+    pub(super) async fn open(&self, client: &Client, link: &Link) -> Result<Copier, SinkError> {
+        let prepare = async || {
+            if !self.exists(client).await? {
+                self.create(client).await?;
+            }
+            self.describe(client).await.map(Arc::new)
+        };
+        let mut format = self.format.clone();
+        format.shape.rows = Some(self.rows.get_or_try_init(prepare).await?.clone());
+        let pieces = Pieces { encoder: format.encoder(link.shard().key()), link: link.clone() };
+        Ok(Copier { table: self.name.clone(), pieces, suspects: 0 })
+    }
+
+    /// It is an error if the table could not be written, or could not be created.
+    async fn exists(&self, client: &Client) -> Result<bool, SinkError> {
+        let (name, folded) = (self.name.to_string(), self.name.folded().to_string());
+        let names =
+            [(&name as _, Type::TEXT), (&folded as _, Type::TEXT), (&self.name.schema as _, Type::TEXT)];
+        let row = client.query_typed_one(LOOK, &names).await.map_err(explain)?;
+        let [exists, has_namesake, is_allowed, takes_rows] =
+            [0, 1, 2, 3].map(|index| row.try_get(index).unwrap_or(false));
+        let complaint = match (exists, is_allowed) {
+            (false, _) if has_namesake => format!("there is no table {name}. Did you mean {folded}?"),
+            (false, false) => format!("there is no table {name}, and the user may not create it"),
+            (true, false) => format!("the user needs INSERT on {name}"),
+            (true, true) if !takes_rows => format!("{name} is not a table"),
+            (_, true) => return Ok(exists),
+        };
+        Err(SinkError::fatal(format!("PostgreSQL: {complaint}")))
+    }
+
+    async fn create(&self, client: &Client) -> Result<(), SinkError> {
+        let define = |column: Column| match column.kind {
+            ColumnType::Timestamp => format!("{} timestamptz", quote(&column.name)),
+            kind => format!("{} {kind}", quote(&column.name)),
+        };
+        let columns: Vec<_> = Column::of_lines(self.format.encoding).into_iter().map(define).collect();
+        let statement =
+            format!("{LOCK_SCHEMA}; CREATE TABLE IF NOT EXISTS {} ({})", self.name, columns.join(", "));
+        client.batch_execute(&statement).await.map_err(explain)?;
+        tracing::info!("created the table {}", self.name);
+        Ok(())
+    }
+
+    async fn describe(&self, client: &Client) -> Result<CopyRows, SinkError> {
+        let rows =
+            client.query_typed(DESCRIBE, &[(&self.name.to_string(), Type::TEXT)]).await.map_err(explain)?;
+        let columns = rows.iter().map(read_column).collect::<Result<_, _>>().map_err(SinkError::fatal)?;
+        CopyRows::new(columns, &self.format)
+            .map_err(|error| SinkError::fatal(format!("the table {}: {error}", self.name)))
+    }
+}
+
+impl Copier {
+    /// Returns how many of the records are done with, and the position that it committed, if any.
+    /// COPY fails as a whole, so refused rows are halved until one fails alone.
+    pub(super) async fn copy_some(
+        &mut self,
+        connection: Connection,
+        offset: Option<&Offset>,
+        records: &[Record],
+    ) -> Result<(usize, Option<Position>), SinkError> {
+        let most =
+            if self.suspects > 0 { self.suspects.div_ceil(2).min(records.len()) } else { records.len() };
+        let (Piece { groups, records: count, .. }, _memory) =
+            match self.pieces.next(&records[..most], TRANSACTION_BYTES, 0).await {
+                Ok(piece) if !piece.0.groups.is_empty() => piece,
+                nothing_to_copy => {
+                    connection.give_back();
+                    return nothing_to_copy.map(|(piece, _)| (self.clear(piece.records), None));
+                }
+            };
+        let (table, through) = (&self.table, records[count - 1].position());
+        let fill = async |transaction: &Transaction<'_>| {
+            for (columns, rows) in &groups {
+                let statement = format!("COPY {table} ({}) FROM STDIN", columns.0);
+                let mut copy = pin!(transaction.copy_in(statement.as_str()).await.map_err(explain)?);
+                for chunk in rows.chunks() {
+                    copy.feed(chunk).await.map_err(explain)?;
+                }
+                copy.finish().await.map_err(explain)?;
+            }
+            Ok(())
+        };
+        match transact(connection, offset, &through, fill).await {
+            Ok(()) => Ok((self.clear(count), Some(through))),
+            Err(error) if error.is_refusal() && count > 1 => {
+                self.suspects = count;
+                Ok((0, None))
+            }
+            Err(error) if error.is_refusal() => {
+                self.suspects = 0;
+                Err(SinkError::refused_at(0, error))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn clear(&mut self, records: usize) -> usize {
+        self.suspects = self.suspects.saturating_sub(records);
+        records
+    }
+}
