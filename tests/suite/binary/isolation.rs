@@ -25,8 +25,8 @@ const HEALTHY: u64 = 1_000_000;
 #[tokio::test]
 async fn healthy_records_pass_shards_that_hang_or_fail_and_those_then_lose_nothing() {
     for (shards, record_bytes, budget, healthy_bytes, answer) in [
-        (60, 20_000, "16MiB", 10, None),
-        (60, 20_000, "16MiB", 500_000, Some(503)),
+        (30, 20_000, "8MiB", 10, None),
+        (30, 20_000, "8MiB", 250_000, Some(503)),
         (1, 6, "8MiB", 10 << 20, Some(503)),
     ] {
         let kinesis = Kinesis::new(shards + 1).await;

@@ -25,4 +25,5 @@ mod range;
 mod replay;
 mod s3_sink;
 mod soak;
+mod unkind_service;
 mod usage;

@@ -8,7 +8,7 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpSocket, TcpStream},
     sync::Barrier,
-    time::sleep,
+    time::{Instant, sleep_until},
 };
 
 use crate::support::{
@@ -165,11 +165,11 @@ async fn a_slow_link_is_given_all_the_time_that_it_needs() {
             let (mut replies, mut to) = TcpStream::connect(&target).await.unwrap().into_split();
             tokio::spawn(async move { tokio::io::copy(&mut replies, &mut back).await });
             tokio::spawn(async move {
-                let mut chunk = vec![0; 1 << 16];
+                let (mut chunk, mut due) = (vec![0; 1 << 16], Instant::now());
                 while let Ok(count @ 1..) = from.read(&mut chunk).await {
-                    tokio::join!(to.write_all(&chunk[..count]), sleep(Duration::from_micros(count as u64)))
-                        .0
-                        .ok();
+                    // By the clock, so that a busy machine does not slow it further.
+                    due = due.max(Instant::now() - millis(500)) + Duration::from_micros(count as u64);
+                    tokio::join!(to.write_all(&chunk[..count]), sleep_until(due)).0.ok();
                 }
             });
         }

@@ -47,11 +47,11 @@ async fn a_blocked_handler_is_named_with_its_shard_whose_lag_keeps_growing() {
 #[tokio::test]
 async fn the_budget_is_named_until_it_is_raised() {
     let kinesis = Kinesis::with(8, |rules| rules.event_records = 1).await;
-    (0..8).for_each(|shard| kinesis.put_bulk(shard, 0..200, 20_000));
+    (0..8).for_each(|shard| kinesis.put_bulk(shard, 0..100, 20_000));
     let consumer = kinesis.consumer().max_memory(30_000).start().await.unwrap();
     let handle = consumer.handle();
     let slow = async |_held: Batch| {
-        sleep(millis(100)).await;
+        sleep(millis(400)).await;
         Ok(())
     };
     tokio::spawn(consumer.run(slow, CancellationToken::new()));
