@@ -1,16 +1,42 @@
-//! The decoder's own source, included so that it stays private and the SDK need not be built.
+//! The parsers' own source, included so that it stays private and the SDK need not be built.
 
-#![allow(dead_code, unused_imports)]
+#![allow(dead_code, unexpected_cfgs, unused_imports)]
 
+#[path = "../../src/clock.rs"]
+mod clock;
+#[path = "../../src/format/mod.rs"]
+mod format;
 #[path = "../../src/model/mod.rs"]
 mod model;
+#[path = "../../src/sink/multilang/protocol.rs"]
+mod protocol;
+#[path = "../../src/store/sentinel.rs"]
+mod sentinel;
 #[path = "../../src/wire/mod.rs"]
 mod wire;
 
+use std::io::Write;
+
+use format::{Decompress, Encoding, Format};
 use md5::{Digest, Md5};
+use model::{Checkpoint, Position, Record, ShardKey};
+use serde::de::IgnoredAny;
+
+const MOST_UNPACKED: usize = 1 << 16;
+
+/// In place of the stores' error, which would bring all of them with it.
+struct StoreError;
+
+impl StoreError {
+    fn permanent(_: String) -> Self {
+        Self
+    }
+}
 
 /// Returns how many records it holds.
 pub fn event(json: &[u8]) -> Option<usize> {
+    let scanned = wire::scan::scan(json);
+    assert!(scanned.is_none() || scanned == serde_json::from_slice(json).ok(), "the parsers disagree");
     let options = wire::DecodeOptions { deaggregate: true, hash_range: Some(0..=u128::MAX / 2) };
     let mut contents = wire::decode_event(json, &options).ok()?.contents;
     let (totals, mut records) = (contents.totals(), Vec::new());
@@ -43,4 +69,63 @@ pub fn kpl(message: &[u8]) {
     let data = base64_simd::STANDARD.encode_to_string(aggregate);
     let json = format!(r#"{{"Records":[{{"SequenceNumber":"1","Data":"{data}"}}]}}"#);
     assert!(event(json.as_bytes()) >= Some(1), "a record was dropped");
+}
+
+/// A line from a MultiLang processor, and the reply that echoes it.
+pub fn processor(line: &[u8]) {
+    if let Some(message) = protocol::FromChild::parse(line) {
+        assert_eq!(count_json_lines(&message.reply(None)), 1);
+    }
+}
+
+fn count_json_lines(text: &[u8]) -> usize {
+    let lines = str::from_utf8(text).unwrap().split_terminator('\n');
+    lines.map(|line| serde_json::from_str::<IgnoredAny>(line).unwrap()).count()
+}
+
+fn encode(format: Format, record: Record) -> Option<Vec<u8>> {
+    let mut encoder = format.max_unpacked(MOST_UNPACKED).encoder(&ShardKey::new("stream", "shard"));
+    let text = encoder.encode(&[record], usize::MAX).ok()?.text;
+    let bytes = text.to_vec();
+    assert_eq!(bytes.len(), text.len());
+    Some(bytes)
+}
+
+fn record(data: &[u8]) -> Record {
+    Record::new(Position::new("1".parse().unwrap(), 0), data.to_vec())
+}
+
+/// A line that `replay` takes gives the same record once it has been written again.
+pub fn saved(line: &[u8]) {
+    let Ok((_, first)) = format::parse_line(line) else { return };
+    let (_, second) = format::parse_line(&encode(Format::default(), first.clone()).unwrap()).unwrap();
+    let parts = |it: &Record| {
+        (it.position(), it.data().clone(), it.partition_key().map(str::to_owned), it.arrived_at())
+    };
+    assert_eq!(parts(&first), parts(&second));
+}
+
+pub fn escape(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let ending = format!(r#","data":{}}}"#, serde_json::to_string(&text).unwrap());
+    let line = encode(Format::default(), record(text.as_bytes())).unwrap();
+    assert!(line.trim_ascii_end().ends_with(ending.as_bytes()));
+}
+
+/// The input is the delivery before it is compressed.
+pub fn cloudwatch(json: &[u8]) {
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
+    gzip.write_all(json).unwrap();
+    if let Some(lines) = encode(Format::new(Encoding::CloudWatchLogs), record(&gzip.finish().unwrap())) {
+        let delivery: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
+        let events = delivery["logEvents"].as_array().filter(|_| delivery["messageType"] == "DATA_MESSAGE");
+        let count = count_json_lines(&lines);
+        assert!(events.is_none_or(|events| events.len() == count));
+    }
+}
+
+pub fn decompress(data: &[u8]) {
+    if let Some(line) = encode(Format::new(Encoding::Raw).decompress(Decompress::Auto), record(data)) {
+        assert!(line.len() <= MOST_UNPACKED.max(data.len()) + 1);
+    }
 }
