@@ -232,7 +232,11 @@ async fn the_doctors_policy_covers_every_call_to_the_table() {
     let sandbox = Sandbox::new(&kinesis).with("AWS_ENDPOINT_URL_DYNAMODB", &relay.url);
     let table = unique_name();
     let target = format!("orders --app app --checkpoints dynamodb://{table}");
-    let _workers = [0, 1].map(|_| sandbox.spawn(&format!("consume {target} --from trim-horizon")));
+    // Only a handoff is sure to read a single row, so the first worker must have both children.
+    let worker = || sandbox.spawn(&format!("consume {target} --from trim-horizon"));
+    let _first = worker();
+    until("the parent's row is deleted", || called.lock().contains("dynamodb:DeleteItem")).await;
+    let _second = worker();
     let policy = sandbox.run(&format!("doctor {target} --policy")).await.success();
     let allowed: BTreeSet<_> =
         policy.split('"').filter(|text| text.starts_with("dynamodb:")).map(String::from).collect();

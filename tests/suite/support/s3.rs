@@ -85,7 +85,10 @@ impl Call {
                 .cloned()
                 .map(IntoResponse::into_response)
                 .or(error(404, "NoSuchKey"))?,
-            ("DELETE", ..) => drop(objects.remove(&self.path)).into_response(),
+            ("DELETE", ..) => {
+                objects.remove(&self.path);
+                ().into_response()
+            }
             (_, _, Some(source)) => {
                 let Some(content) = objects.get(&source).cloned() else { return error(404, "NoSuchKey") };
                 objects.insert(self.path, content);
@@ -99,7 +102,8 @@ impl Call {
                 if objects.contains_key(&self.path) {
                     return error(412, "PreconditionFailed");
                 }
-                drop(objects.insert(self.path, body)).into_response()
+                objects.insert(self.path, body);
+                ().into_response()
             }
         })
     }

@@ -57,7 +57,7 @@ pub(crate) enum Command {
     Retire(retire::Retire),
     /// Check credentials, permissions, consumer slots and the store, and print the IAM policy
     #[command(after_help = doctor::EXAMPLES)]
-    Doctor(doctor::Doctor),
+    Doctor(Box<doctor::Doctor>),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(kinesis-fanout completions bash)")]
     Completions {
