@@ -10,7 +10,8 @@ use super::{
     columns::ColumnIndex,
     jq::{
         RowLayout,
-        value::{Output, is_json, text_of, whole_number},
+        parse::is_json,
+        value::{Output, text_of, whole_number},
     },
 };
 use crate::postgres::quote;

@@ -22,7 +22,8 @@ use super::{
     columns::ColumnIndex,
     jq::{
         RowLayout,
-        value::{Output, is_json, kind_of, text_of, whole_number},
+        parse::is_json,
+        value::{Output, kind_of, text_of, whole_number},
     },
 };
 

@@ -16,7 +16,7 @@ use jaq_core::{
 use jaq_json::Val;
 use serde::de::IgnoredAny;
 
-use super::value;
+use super::{parse::parse, value};
 use crate::format::FormatError;
 
 /// About a second's work.
@@ -26,7 +26,11 @@ const MOST_STACK_BYTES: usize = 1 << 20;
 const LONGEST_MESSAGE: usize = 300;
 
 #[derive(Clone)]
-pub(crate) struct Filter(Arc<jaq_core::Filter<Guarded>>);
+pub(crate) struct Filter {
+    program: Arc<jaq_core::Filter<Guarded>>,
+    /// It is `.data`, or begins with `.data |`, and so needs no other member of a line.
+    pub(super) reads_only_data: bool,
+}
 
 struct Guarded;
 
@@ -78,7 +82,10 @@ impl Filter {
             let first = errors.first().and_then(|(_, undefined)| undefined.first());
             invalid(first.map(|(name, kind)| format!("there is no {} `{name}`", kind.as_str())))
         })?;
-        Ok(Self(filter.into()))
+        let after_data = code.trim().strip_prefix(".data").map(|rest| rest.trim_start().as_bytes());
+        let reads_only_data =
+            matches!(after_data, Some(rest @ ([] | [b'|', ..])) if !rest.starts_with(b"|="));
+        Ok(Self { program: filter.into(), reads_only_data })
     }
 
     pub(crate) fn run(
@@ -86,9 +93,9 @@ impl Filter {
         input: Val,
         mut each: impl FnMut(Val) -> Result<(), FormatError>,
     ) -> Result<(), FormatError> {
-        let guard = Guard { program: &self.0.lut, steps: Cell::new(0), stack_start: stack_position() };
+        let guard = Guard { program: &self.program.lut, steps: Cell::new(0), stack_start: stack_position() };
         let run = || {
-            let mut outputs = self.0.id.run((Ctx::<Guarded>::new(&guard, Vars::new([])), input));
+            let mut outputs = self.program.id.run((Ctx::<Guarded>::new(&guard, Vars::new([])), input));
             outputs.try_for_each(|output| each(output.map_err(describe_failure)?))
         };
         catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|payload| {
@@ -102,7 +109,7 @@ impl Filter {
 /// jaq's own has no limit on nesting.
 fn from_json() -> native::Fun<Guarded> {
     native::run::<Guarded>(("fromjson", native::v(0), |(_, input)| {
-        let parsed = input.try_as_utf8_bytes_owned().and_then(|text| match value::parse(&text) {
+        let parsed = input.try_as_utf8_bytes_owned().and_then(|text| match parse(&text) {
             Ok(parsed) => {
                 parsed.ok_or_else(|| jaq_json::Error::str("fromjson was given text that is not JSON"))
             }

@@ -1,6 +1,7 @@
 //! Lines as values: filtered by jq, sorted into partitions, or laid out as rows.
 
 mod filter;
+pub(super) mod parse;
 mod partition;
 pub(super) mod value;
 
@@ -9,6 +10,7 @@ use std::{borrow::Cow, collections::HashSet, fmt, sync::Arc};
 use bytes::Bytes;
 pub(super) use filter::Filter;
 use jaq_json::{Map, Val};
+use parse::parse;
 pub(crate) use partition::Partition;
 use value::Output;
 
@@ -167,12 +169,17 @@ impl Encoder {
             Encoding::CloudWatchLogs => {
                 for line in Events::parse(&self.lines, record, data)?.lines() {
                     let line =
-                        value::parse(&line)?.ok_or_else(|| FormatError("a log event is not JSON".into()))?;
+                        parse(&line.into())?.ok_or_else(|| FormatError("a log event is not JSON".into()))?;
                     shaping.add(line.clone(), || Ok(line.clone()))?;
                 }
             }
             _ if shape.filter.is_none() => {
                 shaping.add(self.line(record, data, false)?, || self.line(record, data, true))?
+            }
+            _ if shape.partitions.is_empty()
+                && shape.filter.as_ref().is_some_and(|it| it.reads_only_data) =>
+            {
+                shaping.add(object([data_member(data, true)?]), || Ok(Val::Null))?
             }
             _ => {
                 let line = self.line(record, data, true)?;
@@ -193,20 +200,26 @@ impl Encoder {
     fn line(&self, record: &Record, data: &Bytes, parses_data: bool) -> Result<Val, FormatError> {
         let text = |text: &str| Val::utf8_str(text.to_owned());
         let arrival = record.arrived_at().and_then(|time| jiff::Timestamp::try_from(time).ok());
-        let data = match parses_data.then(|| value::parse(data)).transpose()?.flatten() {
-            Some(parsed) => ("data", parsed),
-            None if simdutf8::basic::from_utf8(data).is_ok() => ("data", Val::utf8_str(data.clone())),
-            None => ("data_base64", Val::utf8_str(base64_simd::STANDARD.encode_to_string(data))),
-        };
-        let members = [
+        Ok(object([
             ("stream", text(self.shard.stream().as_str())),
             ("shard_id", text(self.shard.shard_id().as_str())),
             ("sequence_number", text(record.sequence_number())),
             ("sub_sequence_number", Val::from(record.sub_sequence_number() as usize)),
             ("partition_key", record.partition_key().map(text).unwrap_or_default()),
             ("arrived_at", arrival.map(|time| Val::utf8_str(format!("{time:.3}"))).unwrap_or_default()),
-            data,
-        ];
-        Ok(Val::obj(members.into_iter().map(|(name, value)| (Val::utf8_str(name), value)).collect()))
+            data_member(data, parses_data)?,
+        ]))
     }
+}
+
+fn data_member(data: &Bytes, parses_data: bool) -> Result<(&'static str, Val), FormatError> {
+    Ok(match parses_data.then(|| parse(data)).transpose()?.flatten() {
+        Some(parsed) => ("data", parsed),
+        None if simdutf8::basic::from_utf8(data).is_ok() => ("data", Val::utf8_str(data.clone())),
+        None => ("data_base64", Val::utf8_str(base64_simd::STANDARD.encode_to_string(data))),
+    })
+}
+
+fn object<const N: usize>(members: [(&'static str, Val); N]) -> Val {
+    Val::obj(members.into_iter().map(|(name, value)| (Val::utf8_str(name), value)).collect())
 }

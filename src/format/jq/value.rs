@@ -1,62 +1,16 @@
-//! Between strict JSON and jaq's values, with every number kept as it was written.
+//! From jaq's values to strict JSON, with every number kept as it was written.
 
 use std::io::Write;
 
 use jaq_json::{Num, Val};
 use json_escape_simd::escape_into;
-use serde::de::IgnoredAny;
 
+use super::parse::MOST_DEPTH;
 use crate::format::FormatError;
 
-const MOST_DEPTH: usize = 128;
-/// A parsed value can take fifty times the memory of its text.
-const MOST_VALUES: usize = 250_000;
-/// Parsing a number takes the square of its length.
-const MOST_DIGITS: usize = 4096;
 const ESCAPED_AT_ONCE: usize = 64 << 10;
 /// Up to here a double holds every whole number.
 const EXACT_IN_A_DOUBLE: f64 = (1u64 << 53) as f64;
-
-pub(crate) fn is_json(text: &[u8]) -> bool {
-    simdutf8::basic::from_utf8(text).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())
-}
-
-/// `None` if it is not JSON. jaq's parser alone would take comments, `NaN` and any depth.
-pub(super) fn parse(text: &[u8]) -> Result<Option<Val>, FormatError> {
-    if !is_json(text) {
-        return Ok(None);
-    }
-    check_limits(text)?;
-    Ok(jaq_json::read::parse_single(text).ok())
-}
-
-fn check_limits(json: &[u8]) -> Result<(), FormatError> {
-    if json.len() <= MOST_DIGITS && memchr::memchr2_iter(b'[', b'{', json).nth(MOST_DEPTH).is_none() {
-        return Ok(());
-    }
-    let (mut depth, mut values, mut digits, mut in_string) = (0usize, 1, 0, false);
-    let mut bytes = json.iter();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => drop(bytes.next()),
-            b'"' => in_string = !in_string,
-            _ if in_string => continue,
-            b'[' | b'{' => (depth, values) = (depth + 1, values + 1),
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            b',' => values += 1,
-            _ => {}
-        }
-        digits = if byte.is_ascii_digit() { digits + 1 } else { 0 };
-        let excess = match () {
-            _ if depth > MOST_DEPTH => format!("is nested more than {MOST_DEPTH} deep"),
-            _ if values > MOST_VALUES => format!("has more than {MOST_VALUES} values"),
-            _ if digits > MOST_DIGITS => format!("has a number of more than {MOST_DIGITS} digits"),
-            _ => continue,
-        };
-        return Err(FormatError(format!("its JSON {excess}")));
-    }
-    Ok(())
-}
 
 pub(crate) fn kind_of(value: &Val) -> &'static str {
     match value {

@@ -22,6 +22,8 @@ async fn each_output_is_a_line_and_numbers_stay_as_they_were() {
             "NaN",
             "[\"NaN\",\"2026-01-02T03:04:05.678Z\",\"key\"]\n".into(),
         ),
+        (".data | .name", "json", r#"{"name":1}"#, "1\n".into()),
+        (".data |= 2 | [.data, .partition_key]", "json", "1", "[2,\"key\"]\n".into()),
         (".data.name", "raw", r#"{"name":"é\"x"}"#, "é\"x\n".into()),
     ] {
         assert_eq!(
