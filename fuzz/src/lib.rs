@@ -10,8 +10,11 @@ mod format;
 mod model;
 #[path = "../../src/sink/multilang/protocol.rs"]
 mod protocol;
+pub mod rows;
 #[path = "../../src/store/sentinel.rs"]
 mod sentinel;
+#[path = "../../src/sink/postgres/name.rs"]
+mod table_name;
 #[path = "../../src/wire/mod.rs"]
 mod wire;
 
@@ -30,6 +33,13 @@ struct StoreError;
 impl StoreError {
     fn permanent(_: String) -> Self {
         Self
+    }
+}
+
+/// In place of the module of that name, which would bring the driver.
+mod postgres {
+    pub fn quote(name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
     }
 }
 
