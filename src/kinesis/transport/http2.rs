@@ -1,6 +1,7 @@
 //! An HTTP/2 connection on which no stream can hold up another.
 
 use std::{
+    future::poll_fn,
     pin::Pin,
     sync::{
         Arc,
@@ -33,6 +34,8 @@ pub(super) struct Connection {
     sender: SendRequest<Bytes>,
     window: usize,
     streams: AtomicUsize,
+    /// A copy of the server's limit, as each call looks at every connection and h2's is behind a lock.
+    most_streams: AtomicUsize,
     retired: AtomicBool,
 }
 
@@ -48,12 +51,22 @@ impl Connection {
             .enable_push(false)
             .handshake(io)
             .await?;
-        let connection =
-            Arc::new(Self { sender, window, streams: AtomicUsize::new(0), retired: AtomicBool::new(false) });
+        let connection = Arc::new(Self {
+            sender,
+            window,
+            streams: 0.into(),
+            most_streams: 1.into(),
+            retired: false.into(),
+        });
         let (pings, watched) = (driver.ping_pong(), connection.clone());
         tasks.spawn("connection", async move {
+            let driven = poll_fn(|cx| {
+                let outcome = Pin::new(&mut driver).poll(cx);
+                watched.most_streams.store(driver.max_concurrent_send_streams().min(MAX_STREAMS), Relaxed);
+                outcome
+            });
             tokio::select! {
-                outcome = driver => tracing::debug!(?outcome, "connection closed"),
+                outcome = driven => tracing::debug!(?outcome, "connection closed"),
                 () = watched.keep_alive(pings) => {}
             }
             watched.retired.store(true, Relaxed);
@@ -84,7 +97,7 @@ impl Connection {
     }
 
     pub(super) fn has_room(&self, window: usize) -> bool {
-        self.window == window && self.streams() < self.sender.current_max_send_streams().min(MAX_STREAMS)
+        self.window == window && self.streams() < self.most_streams.load(Relaxed)
     }
 
     pub(super) fn slot(self: &Arc<Self>) -> Slot {
