@@ -169,7 +169,7 @@ fn cell<'a>(
         (CellKind::Integer, Val::Num(number)) => {
             let whole =
                 whole_number(number).ok_or_else(|| FormatError("the number is not a whole one".into()))?;
-            whole.to_string().into()
+            itoa::Buffer::new().format(whole).to_owned().into()
         }
         (CellKind::Float { bits }, Val::Num(number @ (Num::Int(_) | Num::BigInt(_))))
             if whole_number(number).is_none_or(|whole| significant_bits(whole) > bits) =>

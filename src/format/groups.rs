@@ -19,16 +19,13 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// A group's lines, to add to and then [`put`](Self::put) back.
     #[cfg(feature = "jq")]
-    pub(super) fn take(&mut self, group: &Group) -> TextBuilder {
-        self.lines.remove(group).inspect(|lines| self.bytes -= lines.len()).unwrap_or_else(TextBuilder::new)
-    }
-
-    #[cfg(feature = "jq")]
-    pub(super) fn put(&mut self, group: Group, lines: TextBuilder) {
-        self.bytes += lines.len();
-        self.lines.insert(group, lines);
+    pub(super) fn add_to<T>(&mut self, group: Group, add: impl FnOnce(&mut TextBuilder) -> T) -> T {
+        let lines = self.lines.entry(group).or_insert_with(TextBuilder::new);
+        let before = lines.len();
+        let outcome = add(lines);
+        self.bytes += lines.len() - before;
+        outcome
     }
 
     pub(super) fn is_full(&self, limit: usize) -> bool {

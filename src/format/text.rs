@@ -109,6 +109,15 @@ impl Text {
         self.chunks().try_for_each(|chunk| out.write_all(&chunk))
     }
 
+    /// For a text that was written to its builder's tail alone. Nothing that was appended at once is cut.
+    #[cfg(feature = "parquet")]
+    pub(super) fn plain_segments(&self) -> impl Iterator<Item = Bytes> {
+        self.segments.iter().filter_map(|segment| match segment {
+            Segment::Plain(bytes) => Some(bytes.clone()),
+            _ => None,
+        })
+    }
+
     /// Adds `other` at its end.
     pub fn append(&mut self, other: &Self) {
         self.len += other.len;

@@ -17,9 +17,9 @@ pub(crate) fn scan(json: &[u8]) -> Option<RawEvent<'_>> {
     serde_json::from_slice::<IgnoredAny>(&[head, b"]}"].concat()).ok().filter(|_| is_member)?;
 
     let (mut records, mut arrivals) = (Vec::new(), Arrivals::default());
-    while !rest.starts_with(b"]") {
+    while rest.first() != Some(&b']') {
         if !records.is_empty() {
-            rest = rest.strip_prefix(b",")?;
+            rest = skip(b",", rest)?;
         }
         let (record, after) = usual_record(rest, &mut arrivals).or_else(|| any_record(rest))?;
         records.push(record);
@@ -39,6 +39,13 @@ pub(crate) fn scan(json: &[u8]) -> Option<RawEvent<'_>> {
 /// A value, and the JSON that follows it.
 type Scanned<'a, T> = Option<(T, &'a [u8])>;
 
+/// Unlike `strip_prefix`, it always compares in place, without a call.
+#[inline(always)]
+fn skip<'a, const N: usize>(token: &[u8; N], json: &'a [u8]) -> Option<&'a [u8]> {
+    let (head, rest) = json.split_first_chunk()?;
+    (head == token).then_some(rest)
+}
+
 #[cold]
 fn any_record(json: &[u8]) -> Scanned<'_, RawRecord<'_>> {
     let mut records = serde_json::Deserializer::from_slice(json).into_iter();
@@ -48,21 +55,21 @@ fn any_record(json: &[u8]) -> Scanned<'_, RawRecord<'_>> {
 #[inline]
 fn usual_record<'a>(json: &'a [u8], arrivals: &mut Arrivals<'a>) -> Scanned<'a, RawRecord<'a>> {
     let (mut sequence_number, mut data, mut partition_key, mut arrival) = (None, None, None, None);
-    let mut rest = json.strip_prefix(b"{")?;
+    let mut rest = skip(b"{", json)?;
     loop {
-        rest = if let Some(value) = rest.strip_prefix(br#""Data":""#) {
+        rest = if let Some(value) = skip(br#""Data":""#, rest) {
             rest_of_string(value, &mut data)?
-        } else if let Some(value) = rest.strip_prefix(br#""SequenceNumber":""#) {
+        } else if let Some(value) = skip(br#""SequenceNumber":""#, rest) {
             rest_of_string(value, &mut sequence_number)?
-        } else if let Some(value) = rest.strip_prefix(br#""PartitionKey":""#) {
+        } else if let Some(value) = skip(br#""PartitionKey":""#, rest) {
             rest_of_string(value, &mut partition_key)?
-        } else if let Some(value) = rest.strip_prefix(br#""ApproximateArrivalTimestamp":"#) {
+        } else if let Some(value) = skip(br#""ApproximateArrivalTimestamp":"#, rest) {
             let (seconds, after) = arrivals.read(value)?;
             arrival = Some(seconds);
             after
         } else {
-            let value = rest.strip_prefix(br#""EncryptionType":"#)?;
-            value.strip_prefix(br#""KMS""#).or_else(|| value.strip_prefix(br#""NONE""#))?
+            let value = skip(br#""EncryptionType":"#, rest)?;
+            skip(br#""KMS""#, value).or_else(|| skip(br#""NONE""#, value))?
         };
         match rest {
             [b',', after @ ..] => rest = after,
@@ -84,7 +91,7 @@ fn usual_record<'a>(json: &'a [u8], arrivals: &mut Arrivals<'a>) -> Scanned<'a, 
 fn rest_of_string<'a>(json: &'a [u8], value: &mut Option<&'a [u8]>) -> Option<&'a [u8]> {
     let (text, rest) = json.split_at(memchr::memchr2(b'"', b'\\', json)?);
     *value = Some(text);
-    rest.strip_prefix(b"\"")
+    skip(b"\"", rest)
 }
 
 /// The last time of arrival and its text, because the records of one put share it.

@@ -28,7 +28,8 @@ const LONGEST_MESSAGE: usize = 300;
 #[derive(Clone)]
 pub(crate) struct Filter {
     program: Arc<jaq_core::Filter<Guarded>>,
-    /// It is `.data`, or begins with `.data |`, and so needs no other member of a line.
+    /// It is `.data`, or begins with `.data |`, and so needs no other member of a line. The program is
+    /// then what follows.
     pub(super) reads_only_data: bool,
 }
 
@@ -67,6 +68,15 @@ impl<'a> HasLut<'a, Guarded> for &'a Guard<'a> {
 
 impl Filter {
     pub(crate) fn compile(code: &str) -> Result<Self, FormatError> {
+        let whole = Self::compile_as_it_is(code)?;
+        let rest = code.trim().strip_prefix(".data").and_then(|rest| match rest.trim_start() {
+            "" => Some("."),
+            rest => rest.strip_prefix('|').filter(|rest| !rest.starts_with('=')),
+        });
+        rest.map_or(Ok(whole), |rest| Ok(Self { reads_only_data: true, ..Self::compile_as_it_is(rest)? }))
+    }
+
+    fn compile_as_it_is(code: &str) -> Result<Self, FormatError> {
         let invalid = |why: Option<String>| {
             FormatError(format!("the filter is not valid: {}", why.unwrap_or_default()))
         };
@@ -82,13 +92,23 @@ impl Filter {
             let first = errors.first().and_then(|(_, undefined)| undefined.first());
             invalid(first.map(|(name, kind)| format!("there is no {} `{name}`", kind.as_str())))
         })?;
-        let after_data = code.trim().strip_prefix(".data").map(|rest| rest.trim_start().as_bytes());
-        let reads_only_data =
-            matches!(after_data, Some(rest @ ([] | [b'|', ..])) if !rest.starts_with(b"|="));
-        Ok(Self { program: filter.into(), reads_only_data })
+        Ok(Self { program: filter.into(), reads_only_data: false })
     }
 
     pub(crate) fn run(
+        &self,
+        line: Val,
+        each: impl FnMut(Val) -> Result<(), FormatError>,
+    ) -> Result<(), FormatError> {
+        match &line {
+            Val::Obj(members) if self.reads_only_data => {
+                self.run_program(members.get(&Val::utf8_str("data")).cloned().unwrap_or_default(), each)
+            }
+            _ => self.run_program(line, each),
+        }
+    }
+
+    pub(super) fn run_program(
         &self,
         input: Val,
         mut each: impl FnMut(Val) -> Result<(), FormatError>,

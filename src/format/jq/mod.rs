@@ -47,6 +47,12 @@ struct Shaping<'a> {
     runs: Vec<(Group, usize)>,
 }
 
+enum Input {
+    Line(Val),
+    /// The line's `.data` alone, for a filter that reads nothing else.
+    Data(Val),
+}
+
 impl Shape {
     pub(super) fn is_plain(&self) -> bool {
         self.filter.is_none() && self.partitions.is_empty() && self.rows.is_none()
@@ -89,29 +95,35 @@ impl Shaping<'_> {
         self.out.check_length().map(|()| group)
     }
 
-    fn end_run(&mut self, group: &Group) {
+    fn end_run(&mut self, group: Cow<'_, Group>) {
         match self.runs.last_mut() {
-            Some((last, end)) if last == group => *end = self.out.bytes.len(),
-            _ => self.runs.push((group.clone(), self.out.bytes.len())),
+            Some((last, end)) if *last == *group => *end = self.out.bytes.len(),
+            _ => self.runs.push((group.into_owned(), self.out.bytes.len())),
         }
     }
 
     /// A line that the filter drops needs no partition, and so cannot fail for want of one.
-    fn add(&mut self, line: Val, parsed: impl Fn() -> Result<Val, FormatError>) -> Result<(), FormatError> {
+    fn add(
+        &mut self,
+        input: Input,
+        parsed: impl Fn() -> Result<Val, FormatError>,
+    ) -> Result<(), FormatError> {
         let (shape, mut partition) = (self.shape, None);
         let mut add_output = |output: Val| {
             let group = self.write(&output)?;
             if partition.is_none() {
                 partition = Some(shape.partition_of(&parsed)?);
             }
-            if let Some(group) = group.as_ref().or(partition.as_ref()).filter(|group| !group.0.is_empty()) {
+            let group = group.map(Cow::Owned).or(partition.as_ref().map(Cow::Borrowed));
+            if let Some(group) = group.filter(|group| !group.0.is_empty()) {
                 self.end_run(group);
             }
             Ok(())
         };
-        match &shape.filter {
-            Some(filter) => filter.run(line, add_output),
-            None => add_output(line),
+        match (&shape.filter, input) {
+            (Some(filter), Input::Line(line)) => filter.run(line, add_output),
+            (Some(filter), Input::Data(data)) => filter.run_program(data, add_output),
+            (None, Input::Line(value) | Input::Data(value)) => add_output(value),
         }
     }
 }
@@ -130,9 +142,9 @@ impl Encoder {
         let Shape { filter, rows, .. } = &self.format.shape;
         if filter.is_none() && rows.is_none() && self.format.encoding != Encoding::CloudWatchLogs {
             let partition = self.format.shape.partition_of(|| self.line(record, &data, true))?;
-            let mut lines = self.groups.take(&partition);
-            let outcome = self.append_plain(record, data[..].into(), &mut lines);
-            self.groups.put(partition, lines);
+            let mut groups = std::mem::take(&mut self.groups);
+            let outcome = groups.add_to(partition, |lines| self.append_plain(record, data[..].into(), lines));
+            self.groups = groups;
             return outcome;
         }
         let start = text.tail.len();
@@ -140,9 +152,7 @@ impl Encoder {
             self.shape_into(record, &data, &mut text.tail).inspect_err(|_| text.tail.truncate(start))?;
         let mut run_start = start;
         for (group, end) in runs {
-            let mut lines = self.groups.take(&group);
-            lines.tail.extend_from_slice(&text.tail[run_start..end]);
-            self.groups.put(group, lines);
+            self.groups.add_to(group, |lines| lines.tail.extend_from_slice(&text.tail[run_start..end]));
             run_start = end;
         }
         if run_start > start {
@@ -170,21 +180,22 @@ impl Encoder {
                 for line in Events::parse(&self.lines, record, data)?.lines() {
                     let line =
                         parse(&line.into())?.ok_or_else(|| FormatError("a log event is not JSON".into()))?;
-                    shaping.add(line.clone(), || Ok(line.clone()))?;
+                    shaping.add(Input::Line(line.clone()), || Ok(line.clone()))?;
                 }
             }
             _ if shape.filter.is_none() => {
-                shaping.add(self.line(record, data, false)?, || self.line(record, data, true))?
+                shaping.add(Input::Line(self.line(record, data, false)?), || self.line(record, data, true))?
             }
             _ if shape.partitions.is_empty()
                 && shape.filter.as_ref().is_some_and(|it| it.reads_only_data) =>
             {
-                shaping.add(object([data_member(data, true)?]), || Ok(Val::Null))?
+                let (name, value) = data_member(data, true)?;
+                shaping.add(Input::Data(if name == "data" { value } else { Val::Null }), || Ok(Val::Null))?
             }
             _ => {
                 let line = self.line(record, data, true)?;
                 let for_partitions = if shape.partitions.is_empty() { Val::Null } else { line.clone() };
-                shaping.add(line, || Ok(for_partitions.clone()))?;
+                shaping.add(Input::Line(line), || Ok(for_partitions.clone()))?;
             }
         }
         let runs = shaping.runs;

@@ -49,13 +49,19 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn take(&mut self, token: &str) -> Option<()> {
-        self.rest = self.rest.strip_prefix(token)?;
-        Some(())
+    #[inline]
+    fn take(&mut self, token: u8) -> Option<()> {
+        (self.rest.as_bytes().first() == Some(&token)).then(|| self.rest = &self.rest[1..])
     }
 
-    fn take_after_space(&mut self, token: &str) -> Option<()> {
+    #[inline]
+    fn take_after_space(&mut self, token: u8) -> Option<()> {
         self.peek().and_then(|_| self.take(token))
+    }
+
+    fn word(&mut self, word: &str, value: Val) -> Option<Val> {
+        self.rest = self.rest.strip_prefix(word)?;
+        Some(value)
     }
 
     #[cold]
@@ -74,19 +80,19 @@ impl<'a> Parser<'a> {
             b'[' => self.array(depth + 1),
             b'{' => self.object(depth + 1),
             b'"' => self.string(),
-            b't' => self.take("true").map(|()| Val::Bool(true)),
-            b'f' => self.take("false").map(|()| Val::Bool(false)),
-            b'n' => self.take("null").map(|()| Val::Null),
+            b't' => self.word("true", Val::Bool(true)),
+            b'f' => self.word("false", Val::Bool(false)),
+            b'n' => self.word("null", Val::Null),
             _ => self.number().map(Val::Num),
         }
     }
 
     fn array(&mut self, depth: usize) -> Option<Val> {
         let mut elements = Vec::new();
-        self.take("[")?;
-        while self.take_after_space("]").is_none() {
+        self.take(b'[')?;
+        while self.take_after_space(b']').is_none() {
             if !elements.is_empty() {
-                self.take(",")?;
+                self.take(b',')?;
             }
             elements.push(self.value(depth)?);
         }
@@ -96,13 +102,13 @@ impl<'a> Parser<'a> {
     fn object(&mut self, depth: usize) -> Option<Val> {
         // Growing a map costs more than filling it. Inner ones are too many to be given room.
         let mut members = Map::with_capacity_and_hasher(if depth == 1 { 14 } else { 0 }, Default::default());
-        self.take("{")?;
-        while self.take_after_space("}").is_none() {
+        self.take(b'{')?;
+        while self.take_after_space(b'}').is_none() {
             if !members.is_empty() {
-                self.take(",")?;
+                self.take(b',')?;
             }
             let name = self.string()?;
-            self.take_after_space(":")?;
+            self.take_after_space(b':')?;
             members.insert(name, self.value(depth)?);
         }
         Some(Val::obj(members))
@@ -131,14 +137,14 @@ impl<'a> Parser<'a> {
 
     fn number(&mut self) -> Option<Num> {
         let start = self.rest;
-        self.take("-");
-        self.take("0").or_else(|| self.digits())?;
+        self.take(b'-');
+        self.take(b'0').or_else(|| self.digits())?;
         let after_whole_part = self.rest.len();
-        if self.take(".").is_some() {
+        if self.take(b'.').is_some() {
             self.digits()?;
         }
-        if self.take("e").or_else(|| self.take("E")).is_some() {
-            self.take("-").or_else(|| self.take("+"));
+        if self.take(b'e').or_else(|| self.take(b'E')).is_some() {
+            self.take(b'-').or_else(|| self.take(b'+'));
             self.digits()?;
         }
         let text = &start[..start.len() - self.rest.len()];

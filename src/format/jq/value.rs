@@ -67,14 +67,14 @@ impl Output<'_> {
     }
 
     /// The value's JSON by itself, within the same limit.
-    #[cfg(any(feature = "parquet", feature = "postgres-table"))]
+    #[cfg(feature = "postgres-table")]
     pub(crate) fn json_apart(&self, value: &Val) -> Result<String, FormatError> {
         let mut bytes = Vec::new();
         Output { bytes: &mut bytes, start: 0, limit: self.limit }.json(value)?;
         String::from_utf8(bytes).map_err(|error| FormatError(error.to_string()))
     }
 
-    pub(crate) fn string(&mut self, text: &str) -> Result<(), FormatError> {
+    fn string(&mut self, text: &str) -> Result<(), FormatError> {
         let (first, mut rest) = text.split_at(text.floor_char_boundary(ESCAPED_AT_ONCE));
         escape_into(first, self.bytes);
         // Escaping can make it six times as long, so the limit is checked on the way.
@@ -89,7 +89,7 @@ impl Output<'_> {
         Ok(())
     }
 
-    pub(crate) fn number(&mut self, number: &Num) -> Result<(), FormatError> {
+    fn number(&mut self, number: &Num) -> Result<(), FormatError> {
         let is_plain = |text: &str| {
             matches!(
                 text.trim_start_matches('-').as_bytes(),
