@@ -45,16 +45,12 @@ pub(super) fn escape_payload(text: &str, out: &mut Vec<u8>) {
 #[inline(always)]
 fn escape_blocks<S: Simd>(simd: S, blocks: &[[u8; BLOCK]], out: &mut [u8]) -> (usize, usize) {
     let (mut taken, mut written) = (0, 0);
-    // Comparing with a bare byte goes through a conversion that is not always inlined.
-    let (space, quote, backslash) =
-        (u8x32::splat(simd, b' '), u8x32::splat(simd, b'"'), u8x32::splat(simd, b'\\'));
     for block in blocks {
         let bytes = u8x32::from_slice(simd, block);
-        if simd.simd_lt_u8x32(bytes, space).any_true() {
+        if bytes.simd_lt(b' ').any_true() {
             break;
         }
-        let sets =
-            (simd.simd_eq_u8x32(bytes, quote) | simd.simd_eq_u8x32(bytes, backslash)).to_bitmask() as u32;
+        let sets = (bytes.simd_eq(b'"') | bytes.simd_eq(b'\\')).to_bitmask() as u32;
         let room = &mut out[written..written + 2 * BLOCK];
         match sets {
             0 => bytes.store_slice(&mut room[..BLOCK]),
