@@ -90,7 +90,7 @@ pub fn processor(line: &[u8]) {
 
 fn count_json_lines(text: &[u8]) -> usize {
     let lines = str::from_utf8(text).unwrap().split_terminator('\n');
-    lines.map(|line| serde_json::from_str::<IgnoredAny>(line).unwrap()).count()
+    lines.map(serde_json::from_str).collect::<Result<Vec<IgnoredAny>, _>>().unwrap().len()
 }
 
 fn encode(format: Format, record: Record) -> Option<Vec<u8>> {

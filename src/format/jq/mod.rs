@@ -1,7 +1,7 @@
 //! Lines as values: filtered by jq, sorted into partitions, or laid out as rows.
 
 mod filter;
-pub(super) mod parse;
+pub(crate) mod parse;
 mod partition;
 pub(super) mod value;
 
