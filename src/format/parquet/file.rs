@@ -17,6 +17,8 @@ use crate::format::{Column, ColumnType, Text};
 
 /// Values are handed over a few at a time, so that they stay in the processor's cache.
 const BATCH_ROWS: usize = 256;
+/// Each page gets new buffers. The allocator reuses small ones, but returns large ones to the system.
+const PAGE_BYTES: usize = 128 << 10;
 const ROW_GROUP_ROWS: usize = 128 << 10;
 const ROW_GROUP_BYTES: usize = 16 << 20;
 /// A column that has more distinct values than fit in here gains nothing from a dictionary.
@@ -34,6 +36,7 @@ impl Parquet {
         let schema = Type::group_type_builder("schema").with_fields(fields).build()?;
         let properties = WriterProperties::builder()
             .set_compression(compression)
+            .set_data_page_size_limit(PAGE_BYTES)
             .set_dictionary_page_size_limit(DICTIONARY_BYTES);
         let mut writer = SerializedFileWriter::new(file, schema.into(), properties.build().into())?;
         let (mut group, mut group_bytes) = (Vec::new(), 0);
