@@ -2,12 +2,18 @@
 
 use std::ops::{Add, Sub};
 
-/// HTTP/1.1 needs this much for a reply's head.
-const MIN_WINDOW: usize = 8 << 10;
+const MIN_WINDOW: usize = 4 << 10;
 /// Enough for a shard's 2 MiB/s, as base64, at a round trip of 180 ms.
 const MAX_WINDOW: usize = 1 << 20;
-/// Windows get half of the budget.
-pub(crate) const LEAST_BUDGET_PER_SHARD: usize = 2 * MIN_WINDOW;
+/// A subscription's part of its connection's TLS and HTTP/2 state, whatever its window.
+const SUBSCRIPTION_BYTES: usize = 12 << 10;
+/// Subscriptions get three quarters of the budget.
+pub(crate) const LEAST_BUDGET_PER_SHARD: usize = subscription_cost(MIN_WINDOW) * 4 / 3;
+
+/// A full window pins about half as much again in the connection's read buffers.
+pub(super) const fn subscription_cost(window: usize) -> usize {
+    SUBSCRIPTION_BYTES + window * 3 / 2
+}
 
 /// Bytes, by what they are for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -115,9 +121,11 @@ impl Usage {
         self.limit / 2 / self.shards
     }
 
-    /// A power of two changes seldom, which lets connections be reused.
+    /// The largest whose cost, for all shards, fits into three quarters of the budget. A power of two
+    /// changes seldom, which lets connections be reused.
     pub(super) fn window(&self) -> usize {
-        1 << self.share().clamp(MIN_WINDOW, MAX_WINDOW).ilog2()
+        let affordable = self.share().saturating_sub(SUBSCRIPTION_BYTES * 2 / 3);
+        1 << affordable.clamp(MIN_WINDOW, MAX_WINDOW).ilog2()
     }
 
     /// Whether a shard that already holds events may hold `bytes` in all. Prefetching yields when

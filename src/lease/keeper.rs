@@ -69,7 +69,8 @@ impl Keeper {
                     return self.lane;
                 }
             }
-            outcome = self.renew().await;
+            // Boxed, since there is a keeper for each shard, and most of them are asleep.
+            outcome = Box::pin(self.renew()).await;
         }
     }
 

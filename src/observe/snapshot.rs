@@ -220,7 +220,7 @@ pub struct MemoryUsage {
     pub limit_bytes: usize,
     /// Taken by events that are being read, queued or in hand, and by a sink's bodies and objects.
     pub buffered_bytes: usize,
-    /// Set aside for HTTP/2 windows.
+    /// Set aside for subscriptions: their HTTP/2 windows and their connections.
     pub window_bytes: usize,
     /// What is left.
     pub free_bytes: usize,

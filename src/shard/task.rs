@@ -77,7 +77,8 @@ pub(crate) async fn read_shard(source: Arc<Source>, lane: Arc<Lane>, hash_range:
         if let Some(cause) = pass.restarted_by {
             task.count(cause);
         }
-        if let Some(Err(error)) = unless_cancelled(&pass.over, task.read(&pass)).await {
+        // Boxed, or the task would have room for it twice.
+        if let Some(Err(error)) = unless_cancelled(&pass.over, Box::pin(task.read(&pass))).await {
             task.source.stop.fail(error.in_shard(lane.key()));
         }
         lane.set_activity(Activity::Done);
@@ -105,7 +106,7 @@ impl ShardTask {
                 }
             });
             sleep_until(self.next_call).await;
-            self.check_retention(&mut cursor).await?;
+            Box::pin(self.check_retention(&mut cursor)).await?;
             let opened = Instant::now();
             let ending = self.run_feed(Method::Usual, pass, &mut cursor).await?;
             // Boxed, or every idle shard's task would be as large as its rarest path.

@@ -9,6 +9,7 @@ use crate::{
     flow::{
         Activity, Amounts, Reservation, queue,
         records::{Credit, HeldEvent},
+        usage::subscription_cost,
     },
     model::{Progress, Record, ResubscribeCause},
     wire::Contents,
@@ -72,9 +73,8 @@ impl Lane {
         self.until(&self.changed, |state| state.tenure.is_leased()).await;
     }
 
-    /// A full window pins about half as much again in the connection's read buffers.
     pub(crate) async fn reserve_window(&self) -> Reservation {
-        let windows = self.flow.budget.usage().window() * 3 / 2;
+        let windows = subscription_cost(self.flow.budget.usage().window());
         let before = self.meter(|meter| std::mem::replace(&mut meter.activity, Activity::AwaitingBudget));
         let window = self.account.take(Amounts { windows, ..Amounts::default() }).await;
         self.set_activity(before);

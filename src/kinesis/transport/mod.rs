@@ -39,6 +39,9 @@ use crate::{
     runtime::Tasks,
 };
 
+/// hyper needs this much for a reply's head.
+const LEAST_HTTP1_BUFFER: usize = 8 << 10;
+
 #[derive(Clone)]
 pub(super) struct Transport(Arc<Shared>);
 
@@ -135,8 +138,9 @@ impl Shared {
     }
 
     async fn open_http1(&self, io: Box<dyn Io>, window: usize) -> Result<Http1, BoxError> {
+        let buffer = window.max(LEAST_HTTP1_BUFFER);
         let (sender, connection) =
-            http1::Builder::new().max_buf_size(window).handshake(TokioIo::new(io)).await?;
+            http1::Builder::new().max_buf_size(buffer).handshake(TokioIo::new(io)).await?;
         self.tasks.spawn("connection", connection);
         Ok(sender)
     }

@@ -1,8 +1,9 @@
 //! The bound on the process's memory, on inputs that grow on their way out. `benches/` has the same
 //! inputs at full size.
 
-use std::process::Stdio;
+use std::{process::Stdio, time::Duration};
 
+use kinesis_fanout::sim::Operation;
 use tokio::net::TcpListener;
 
 use crate::support::{
@@ -44,6 +45,28 @@ async fn aggregates_of_tiny_records_stay_packed_while_the_output_is_blocked() {
     let sandbox = Sandbox::new(&kinesis);
     assert_within_the_bound(&sandbox.start(sandbox.command(&line("")).stdout(Stdio::piped())), "stdout")
         .await;
+}
+
+#[tokio::test]
+async fn thousands_of_subscriptions_stay_within_the_bound_on_the_least_budget() {
+    const SHARDS: usize = 4000;
+    const BUDGET_KIB: usize = 24 * SHARDS;
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let kinesis = Kinesis::with(SHARDS, |rules| {
+        (rules.event_bytes, rules.heartbeat) = (12_000, Duration::from_secs(5));
+    })
+    .await;
+    (0..SHARDS).for_each(|shard| kinesis.put_bulk(shard, 0..4, 10_000));
+    let sandbox = Sandbox::new(&kinesis);
+    let line = format!("consume orders --from 1h --listen 0 --max-memory {BUDGET_KIB}KiB");
+    let worker = sandbox.start(sandbox.command(&line).stdout(Stdio::piped()));
+    until("every shard has subscribed", || kinesis.sim.calls(Operation::SubscribeToShard) >= SHARDS).await;
+    until_some("it takes in no more", async || {
+        (worker.snapshot().await["throughput"]["records_in_per_second"] == 0.0).then_some(())
+    })
+    .await;
+    let bound = (BUDGET_KIB + 8 * SHARDS) / 1024 + MARGIN_MIB;
+    assert!(worker.peak_mib() <= bound, "{} MiB, and the bound is {bound}", worker.peak_mib());
 }
 
 #[tokio::test]
