@@ -2,12 +2,14 @@
 
 use std::{
     io::{self, BufWriter, Write},
-    sync::Arc,
+    sync::LazyLock,
+    time::Duration,
 };
 
 use bytes::Bytes;
 use flate2::write::GzEncoder;
-use tokio::{sync::Semaphore, task::spawn_blocking};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::place::escape;
 #[cfg(feature = "parquet")]
@@ -19,8 +21,15 @@ use crate::{
 };
 
 const BLOCK_BYTES: usize = 64 << 10;
-/// A compressor's own memory is outside the budget, so only so many run at once.
-const COMPRESSORS: u32 = 16;
+const MOST_COMPRESSORS: usize = 16;
+
+/// A compressor's own memory is outside the budget, and the allocator keeps what each thread has
+/// used. So only a few run at once, and always on the same threads.
+static COMPRESSORS: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
+    let threads = (Handle::current().metrics().num_workers() + 1).min(MOST_COMPRESSORS);
+    let mut builder = Builder::new_current_thread();
+    builder.thread_name("compressor").max_blocking_threads(threads).thread_keep_alive(Duration::MAX).build()
+});
 
 /// How [`Objects`](super::Objects) are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,14 +46,13 @@ pub(super) enum Container {
     JsonLines,
     Text,
     #[cfg(feature = "parquet")]
-    Parquet(Arc<Parquet>),
+    Parquet(std::sync::Arc<Parquet>),
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Packing {
     pub(super) container: Container,
     pub(super) compression: Option<Compression>,
-    compressors: Arc<Semaphore>,
 }
 
 #[derive(Debug)]
@@ -63,21 +71,16 @@ pub(in crate::sink) fn unique_name(stream: &StreamName, partition: &Group, exten
 
 impl Packing {
     pub(super) fn new(container: Container) -> Self {
-        Self { container, compression: None, compressors: Semaphore::new(COMPRESSORS as usize).into() }
+        Self { container, compression: None }
     }
 
-    fn compressors_needed(&self) -> u32 {
-        match self.container {
-            Container::JsonLines | Container::Text => self.compression.is_some().into(),
-            // It holds a row group.
-            #[cfg(feature = "parquet")]
-            Container::Parquet(_) => COMPRESSORS / 2,
-        }
+    fn converts(&self) -> bool {
+        self.compression.is_some() || !matches!(self.container, Container::JsonLines | Container::Text)
     }
 
     /// The lines are kept beside their packed form until it is durable.
     pub(super) fn copies_in_memory(&self) -> usize {
-        1 + usize::from(self.compressors_needed() > 0)
+        1 + usize::from(self.converts())
     }
 
     fn extension(&self) -> String {
@@ -104,19 +107,19 @@ impl Packing {
             |(partition, content)| Object { name: unique_name(stream, &partition, &extension), content };
         let mut objects: Vec<_> =
             partitions.into_iter().filter(|(_, lines)| !lines.is_empty()).map(object).collect();
-        if self.compressors_needed() == 0 {
+        if !self.converts() {
             return Ok(objects);
         }
-        let permit = self.compressors.clone().acquire_many_owned(self.compressors_needed()).await;
+        let compressors = COMPRESSORS.as_ref().map_err(SinkError::fatal)?;
         let packing = self.clone();
         let convert_all = move || -> io::Result<_> {
-            let _permit = permit;
             for object in &mut objects {
                 object.content = packing.convert(&object.content)?;
             }
             Ok(objects)
         };
-        spawn_blocking(convert_all).await.map_err(SinkError::fatal)?.map_err(SinkError::fatal)
+        let converted = AbortOnDropHandle::new(compressors.spawn_blocking(convert_all));
+        converted.await.map_err(SinkError::fatal)?.map_err(SinkError::fatal)
     }
 
     fn convert(&self, lines: &Text) -> io::Result<Text> {
