@@ -7,6 +7,7 @@ const MIN_WINDOW: usize = 4 << 10;
 const MAX_WINDOW: usize = 1 << 20;
 /// A subscription's part of its connection's TLS and HTTP/2 state, whatever its window.
 const SUBSCRIPTION_BYTES: usize = 12 << 10;
+const ROOM_WHOSE_GAPS_FIT_THE_MARGIN: usize = 64 << 20;
 /// Subscriptions get three quarters of the budget.
 pub(crate) const LEAST_BUDGET_PER_SHARD: usize = subscription_cost(MIN_WINDOW) * 4 / 3;
 
@@ -104,8 +105,10 @@ impl Usage {
         Self { limit, shards: 1, total: Amounts::default(), stuck: Amounts::default() }
     }
 
+    /// What events and work may take. The gaps between freed blocks stay resident, and grow with it.
     fn room(&self) -> usize {
-        self.limit.saturating_sub(self.total.windows)
+        let left = self.limit.saturating_sub(self.total.windows);
+        left - left.saturating_sub(ROOM_WHOSE_GAPS_FIT_THE_MARGIN) / 4
     }
 
     fn moving(&self) -> Amounts {
@@ -168,5 +171,25 @@ impl Usage {
     /// Whether the request can only go alone, and will be able to once the others are done.
     pub(super) fn awaits_solitude(&self, wanted: &Amounts) -> bool {
         wanted.used() + wanted.headroom + self.stuck.used() > self.room() && self.stuck.used() <= self.room()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn subscriptions_leave_a_quarter_of_any_budget_that_is_large_enough() {
+        for shards in (1..20_000).step_by(37) {
+            for each in [LEAST_BUDGET_PER_SHARD, 32 << 10, 100_000, 2 << 20, 32 << 20] {
+                let usage = Usage { shards, ..Usage::new(shards * each) };
+                assert!(subscription_cost(usage.window()) <= each * 3 / 4, "{usage:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_large_budget_keeps_a_part_for_the_allocators_gaps() {
+        assert_eq!([64, 256, 1024].map(|mib| Usage::new(mib << 20).free() >> 20), [64, 208, 784]);
     }
 }
