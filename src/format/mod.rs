@@ -79,6 +79,7 @@ pub struct Piece {
     /// How many records they stand for.
     pub records: usize,
     /// The lines that belong to a group, which are not in `text`.
+    #[cfg_attr(not(any(feature = "file", feature = "postgres-table")), allow(dead_code))]
     pub(crate) groups: Vec<(Group, Text)>,
 }
 

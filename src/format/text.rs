@@ -220,6 +220,7 @@ impl TextBuilder {
     }
 
     /// Saves the copy that [`finish`](Self::finish) makes.
+    #[cfg(feature = "stdout")]
     pub(crate) fn write_to(self, out: &mut (impl io::Write + ?Sized)) -> io::Result<()> {
         self.text.write_to(out)?;
         out.write_all(&self.tail)
