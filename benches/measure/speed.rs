@@ -77,7 +77,7 @@ pub async fn against_an_earlier_build() {
     for workload in WORKLOADS.into_iter().take(2) {
         let workload = Workload { records: workload.records / 2, ..workload };
         let (server, Workload { name, records, .. }) = (prepare(&workload).await, workload);
-        let folder = server.path("out").display().to_string();
+        let folder = format!("file://{}", server.path("out").display());
         for (sink, place) in [("null", "null"), ("stdout", "stdout"), ("file", &folder), ("HTTP", &http.url)]
         {
             let options = format!("--max-records {records} --sink {place}");
