@@ -97,6 +97,8 @@ impl Server {
             ("AWS_ACCESS_KEY_ID", "test"),
             ("AWS_SECRET_ACCESS_KEY", "test"),
             ("AWS_EC2_METADATA_DISABLED", "true"),
+            // Otherwise the tables are lost among the lines of hundreds of runs.
+            ("KINESIS_FANOUT_LOG_LEVEL", "warn"),
         ]);
         command.env("SSL_CERT_FILE", self.path("certificate.pem")).env("HOME", self.folder.path());
         command.stdout(Stdio::null()).kill_on_drop(true);
