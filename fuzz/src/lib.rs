@@ -69,7 +69,7 @@ pub fn frame(bytes: &[u8]) {
     let sealed = [bytes, &crc32fast::hash(bytes).to_be_bytes()].concat();
     let length = sealed.first_chunk().and_then(|prelude| wire::frame_length(prelude).ok());
     assert!(length <= Some(wire::MAX_FRAME_BYTES));
-    if let Ok(wire::Frame::Event(json)) = wire::parse_frame(&sealed) {
+    if let Ok(wire::Frame::Event(json)) = wire::parse_frame(&sealed, wire::Checksum::default()) {
         event(json);
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{Api, Class, Fault, ReadFrom, StreamInfo, body::BodyReader, buffer::FrameBuffer};
 use crate::{
     model::{ResubscribeCause as Cause, ShardId},
-    wire::{self, DecodeOptions, Event, Frame, MAX_FRAME_BYTES, PRELUDE_BYTES, WireError},
+    wire::{self, Checksum, DecodeOptions, Event, Frame, MAX_FRAME_BYTES, PRELUDE_BYTES, WireError},
 };
 
 const SUBSCRIPTION_LIFETIME: Duration = Duration::from_secs(300);
@@ -22,6 +22,8 @@ const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const POLL_BYTES_PER_SECOND: f64 = (2 << 20) as f64;
 /// What a reply of unknown length is charged: 10 MiB as base64, and 10,000 records' labels.
 const LARGEST_PAGE_BYTES: usize = 16 << 20;
+/// Little enough to be still in the nearest cache when it is summed.
+const CHECKSUM_STEP_BYTES: usize = 16 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Feed {
@@ -166,9 +168,13 @@ impl Feed {
         match &mut self.kind {
             Kind::Subscription { body, prelude } => {
                 bytes.extend_from_slice(prelude);
-                body.read_exactly(bytes, size).await?;
+                let mut checksum = Checksum::default();
+                while bytes.len() < size {
+                    body.read_exactly(bytes, size.min(bytes.len() + CHECKSUM_STEP_BYTES)).await?;
+                    checksum.catch_up(bytes);
+                }
                 let damaged = |error| corrupt(body.operation, error);
-                match wire::parse_frame(bytes).map_err(damaged)? {
+                match wire::parse_frame(bytes, checksum).map_err(damaged)? {
                     Frame::Event(json) => {
                         let event = wire::decode_event(json, options).map_err(damaged)?;
                         let is_last = event.continuation.is_none() && !event.children.is_empty();

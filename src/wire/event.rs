@@ -78,21 +78,11 @@ fn decode_payloads(records: &[RawRecord<'_>]) -> Result<(Bytes, Vec<usize>), Wir
     let mut lengths = Vec::with_capacity(records.len());
     for record in records {
         let start = payloads.len();
-        decode_base64(&record.data.0, &mut payloads).ok_or(WireError::Malformed("base64 data"))?;
+        (base64_simd::STANDARD.decode_append(&record.data.0, &mut payloads))
+            .or(Err(WireError::Malformed("base64 data")))?;
         lengths.push(payloads.len() - start);
     }
     Ok((payloads.into(), lengths))
-}
-
-fn decode_base64(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    // This decoder is slower to start, and then takes two thirds of the time.
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    if text.len() >= 384 {
-        use base64::engine::{Engine, Simd, general_purpose::PAD};
-        static LONG: std::sync::LazyLock<Simd> = std::sync::LazyLock::new(|| Simd::standard(PAD));
-        return LONG.decode_vec(text, out).ok();
-    }
-    base64_simd::STANDARD.decode_append(text, out).ok()
 }
 
 fn parse_continuation(text: Option<&str>) -> Result<Option<SequenceNumber>, WireError> {

@@ -21,7 +21,7 @@ pub(crate) enum Frame<'a> {
 
 /// The length of the whole frame, known before any more of it is buffered.
 pub(crate) fn frame_length(prelude: &[u8; PRELUDE_BYTES]) -> Result<usize, WireError> {
-    let lengths = verified(prelude)?;
+    let lengths = Checksum::default().verify(prelude)?;
     let total = read_u32(lengths)?;
     if total > MAX_FRAME_BYTES {
         return Err(WireError::TooLarge(total));
@@ -32,9 +32,32 @@ pub(crate) fn frame_length(prelude: &[u8; PRELUDE_BYTES]) -> Result<usize, WireE
     Ok(total)
 }
 
+/// The CRC32 of a frame, which can be taken while it arrives and its bytes are still in the cache.
+#[derive(Default)]
+pub(crate) struct Checksum {
+    hasher: crc32fast::Hasher,
+    summed: usize,
+}
+
+impl Checksum {
+    /// Adds what is new in the frame so far, short of the bytes that may turn out to be its checksum.
+    pub(crate) fn catch_up(&mut self, so_far: &[u8]) {
+        let new = so_far.get(self.summed..so_far.len().saturating_sub(CHECKSUM_BYTES)).unwrap_or_default();
+        self.hasher.update(new);
+        self.summed += new.len();
+    }
+
+    /// Strips the trailing CRC32 after checking it.
+    fn verify(mut self, whole: &[u8]) -> Result<&[u8], WireError> {
+        let (body, checksum) = whole.split_last_chunk().ok_or(BAD_FRAME)?;
+        self.catch_up(whole);
+        (self.hasher.finalize() == u32::from_be_bytes(*checksum)).then_some(body).ok_or(WireError::Checksum)
+    }
+}
+
 /// Checks and takes apart one whole frame, prelude included.
-pub(crate) fn parse_frame(frame: &[u8]) -> Result<Frame<'_>, WireError> {
-    let mut rest = verified(frame)?;
+pub(crate) fn parse_frame(frame: &[u8], checksum: Checksum) -> Result<Frame<'_>, WireError> {
+    let mut rest = checksum.verify(frame)?;
     let prelude = take(&mut rest, PRELUDE_BYTES)?;
     let headers = Headers::parse(take(&mut rest, read_u32(&prelude[4..])?)?)?;
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
@@ -96,12 +119,6 @@ impl<'a> Headers<'a> {
         }
         Ok(headers)
     }
-}
-
-/// Strips the trailing CRC32 after checking it.
-fn verified(bytes: &[u8]) -> Result<&[u8], WireError> {
-    let (body, checksum) = bytes.split_last_chunk().ok_or(BAD_FRAME)?;
-    (crc32fast::hash(body) == u32::from_be_bytes(*checksum)).then_some(body).ok_or(WireError::Checksum)
 }
 
 fn read_u32(bytes: &[u8]) -> Result<usize, WireError> {

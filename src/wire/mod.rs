@@ -11,7 +11,7 @@ mod tests;
 
 pub(crate) use contents::Contents;
 pub(crate) use event::{DecodeOptions, Event, decode_event};
-pub(crate) use frame::{Frame, MAX_FRAME_BYTES, PRELUDE_BYTES, frame_length, parse_frame};
+pub(crate) use frame::{Checksum, Frame, MAX_FRAME_BYTES, PRELUDE_BYTES, frame_length, parse_frame};
 
 /// Why the bytes from the service were refused.
 #[derive(Debug, thiserror::Error)]

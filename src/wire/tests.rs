@@ -68,7 +68,7 @@ fn frame(json: &str) -> Vec<u8> {
 
 fn decode(frame: &[u8]) -> Result<Unpacked, WireError> {
     frame_length(frame.first_chunk().ok_or(WireError::Malformed("prelude"))?)?;
-    match parse_frame(frame)? {
+    match parse_frame(frame, Checksum::default())? {
         Frame::Event(json) => decode_event(json, &UNPACK).map(Into::into),
         _ => Err(WireError::Malformed("kind")),
     }
@@ -241,6 +241,18 @@ proptest! {
         prop_assert!(decode(&bytes[..at.index(bytes.len())]).is_err());
         *at.get_mut(&mut bytes) ^= flip;
         prop_assert!(decode(&bytes).is_err());
+    }
+
+    #[test]
+    fn a_checksum_taken_in_steps_judges_as_one_taken_at_once(
+        json in event_json(),
+        step in 1..40usize,
+        (at, flip) in (any::<Index>(), prop_oneof![Just(0), 1..=255u8]),
+    ) {
+        let (mut bytes, mut checksum) = (frame(&json), Checksum::default());
+        *at.get_mut(&mut bytes) ^= flip;
+        (0..=bytes.len()).step_by(step).for_each(|arrived| checksum.catch_up(&bytes[..arrived]));
+        prop_assert_eq!(parse_frame(&bytes, checksum).ok(), (flip == 0).then_some(Frame::Event(json.as_bytes())));
     }
 
     #[test]
