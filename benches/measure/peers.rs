@@ -76,6 +76,8 @@ async fn drain(arn: String, shard: String) {
     let (mut sender, connection) = http2
         .initial_window_size(1 << 20)
         .initial_connection_window_size(1 << 24)
+        // As large as the product asks for.
+        .max_frame_size(1 << 17)
         .handshake(io.await.unwrap())
         .await
         .unwrap();

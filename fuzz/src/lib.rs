@@ -26,6 +26,8 @@ use model::{Checkpoint, Position, Record, ShardKey};
 use serde::de::IgnoredAny;
 
 const MOST_UNPACKED: usize = 1 << 16;
+const OPTIONS: wire::DecodeOptions =
+    wire::DecodeOptions { deaggregate: true, hash_range: Some(0..=u128::MAX / 2) };
 
 /// In place of the stores' error, which would bring all of them with it.
 struct StoreError;
@@ -43,12 +45,25 @@ mod postgres {
     }
 }
 
-/// Returns how many records it holds.
+/// Returns how many records it holds. The scan takes none out of single bytes, so those give the
+/// general parser's own verdict.
 pub fn event(json: &[u8]) -> Option<usize> {
-    let scanned = wire::scan::scan(json);
-    assert!(scanned.is_none() || scanned == serde_json::from_slice(json).ok(), "the parsers disagree");
-    let options = wire::DecodeOptions { deaggregate: true, hash_range: Some(0..=u128::MAX / 2) };
-    let mut contents = wire::decode_event(json, &options).ok()?.contents;
+    let [general, in_pieces, whole] = [1, 3 + json.len() % 97, usize::MAX].map(|piece_bytes| {
+        let mut decoder = wire::EventDecoder::new(json.len());
+        json.chunks(piece_bytes).for_each(|piece| decoder.push(piece));
+        let event = decoder.finish(&OPTIONS).ok()?;
+        let records: Vec<_> = unpack(event.contents).iter().map(parts).collect();
+        Some((records, event.continuation, event.next_iterator, event.behind, event.children))
+    });
+    assert!(general == in_pieces && general == whole, "the parsers disagree");
+    general.map(|(records, ..)| records.len())
+}
+
+fn parts(it: &Record) -> impl PartialEq + std::fmt::Debug + use<> {
+    (it.position(), it.data().clone(), it.partition_key().map(str::to_owned), it.arrived_at())
+}
+
+fn unpack(mut contents: wire::Contents) -> Vec<Record> {
     let (totals, mut records) = (contents.totals(), Vec::new());
     while !contents.is_empty() {
         records.extend(contents.take(3));
@@ -62,15 +77,21 @@ pub fn event(json: &[u8]) -> Option<usize> {
             record.partition_key().map(str::len)
         );
     }
-    Some(records.len())
+    records
 }
 
+/// The input is a frame without its checksums.
 pub fn frame(bytes: &[u8]) {
-    let sealed = [bytes, &crc32fast::hash(bytes).to_be_bytes()].concat();
-    let length = sealed.first_chunk().and_then(|prelude| wire::frame_length(prelude).ok());
-    assert!(length <= Some(wire::MAX_FRAME_BYTES));
-    if let Ok(wire::Frame::Event(json)) = wire::parse_frame(&sealed, wire::Checksum::default()) {
-        event(json);
+    let seal = |bytes: &[u8]| [bytes, &crc32fast::hash(bytes).to_be_bytes()].concat();
+    let Some((lengths, rest)) = bytes.split_at_checked(8) else { return };
+    let Ok(prelude) = wire::Prelude::parse(&seal(lengths)) else { return };
+    assert!(prelude.frame_bytes() <= wire::MAX_FRAME_BYTES);
+    let sealed = seal(&[&seal(lengths), rest].concat());
+    let mut decoder = wire::FrameDecoder::new(prelude);
+    sealed[wire::PRELUDE_BYTES..].chunks(1 + rest.len() % 97).for_each(|piece| decoder.push(piece));
+    if let Ok(wire::Frame::Event(event)) = decoder.finish(&OPTIONS) {
+        assert_eq!(sealed.len(), prelude.frame_bytes());
+        unpack(event.contents);
     }
 }
 
@@ -109,9 +130,6 @@ fn record(data: &[u8]) -> Record {
 pub fn saved(line: &[u8]) {
     let Ok((_, first)) = format::parse_line(line) else { return };
     let (_, second) = format::parse_line(&encode(Format::default(), first.clone()).unwrap()).unwrap();
-    let parts = |it: &Record| {
-        (it.position(), it.data().clone(), it.partition_key().map(str::to_owned), it.arrived_at())
-    };
     assert_eq!(parts(&first), parts(&second));
 }
 

@@ -16,6 +16,9 @@ use crate::{
     model::ResubscribeCause as Cause,
 };
 
+/// Little enough to stay in the nearest cache from the first pass over it to the last.
+const PIECE_BYTES: usize = 32 << 10;
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct BodyTaker(Arc<Mutex<Option<Taken>>>);
 
@@ -66,26 +69,30 @@ pub(super) struct BodyReader {
 }
 
 impl BodyReader {
-    /// Reads until `buffer` holds `length` bytes or the body ends.
-    pub(super) async fn read_up_to(&mut self, buffer: &mut Vec<u8>, length: usize) -> Result<(), Fault> {
-        while buffer.len() < length && self.has_more().await? {
-            let taken = self.chunk.len().min(length - buffer.len());
-            buffer.extend_from_slice(&self.chunk[..taken]);
+    /// Hands over pieces until they add up to `length` or the body ends. Returns how many bytes are missing.
+    pub(super) async fn read_up_to(
+        &mut self,
+        mut length: usize,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<usize, Fault> {
+        while length > 0 && self.has_more().await? {
+            let taken = self.chunk.len().min(length).min(PIECE_BYTES);
+            take(&self.chunk[..taken]);
             self.chunk.advance(taken);
+            length -= taken;
         }
         if self.chunk.is_empty() {
             // An exhausted chunk still pins its buffer.
             self.chunk = Bytes::new();
         }
-        Ok(())
+        Ok(length)
     }
 
-    pub(super) async fn read_exactly(&mut self, buffer: &mut Vec<u8>, length: usize) -> Result<(), Fault> {
-        self.read_up_to(buffer, length).await?;
-        if buffer.len() < length {
-            return Err(Fault::transient(self.operation, Cause::Network, "the reply was cut off"));
+    pub(super) async fn read_exactly(&mut self, length: usize, take: impl FnMut(&[u8])) -> Result<(), Fault> {
+        match self.read_up_to(length, take).await? {
+            0 => Ok(()),
+            _ => Err(Fault::transient(self.operation, Cause::Network, "the reply was cut off")),
         }
-        Ok(())
     }
 
     pub(super) async fn has_more(&mut self) -> Result<bool, Fault> {

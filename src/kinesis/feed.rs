@@ -9,10 +9,13 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Api, Class, Fault, ReadFrom, StreamInfo, body::BodyReader, buffer::FrameBuffer};
+use super::{Api, Class, Fault, ReadFrom, StreamInfo, body::BodyReader};
 use crate::{
     model::{ResubscribeCause as Cause, ShardId},
-    wire::{self, Checksum, DecodeOptions, Event, Frame, MAX_FRAME_BYTES, PRELUDE_BYTES, WireError},
+    wire::{
+        DecodeOptions, Event, EventDecoder, Frame, FrameDecoder, MAX_FRAME_BYTES, PRELUDE_BYTES, Prelude,
+        WireError,
+    },
 };
 
 const SUBSCRIPTION_LIFETIME: Duration = Duration::from_secs(300);
@@ -22,8 +25,6 @@ const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const POLL_BYTES_PER_SECOND: f64 = (2 << 20) as f64;
 /// What a reply of unknown length is charged: 10 MiB as base64, and 10,000 records' labels.
 const LARGEST_PAGE_BYTES: usize = 16 << 20;
-/// Little enough to be still in the nearest cache when it is summed.
-const CHECKSUM_STEP_BYTES: usize = 16 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Feed {
@@ -34,7 +35,7 @@ pub(crate) struct Feed {
 
 #[derive(Debug)]
 enum Kind {
-    Subscription { body: BodyReader, prelude: [u8; PRELUDE_BYTES] },
+    Subscription { body: BodyReader, prelude: Prelude },
     Polling(Poller),
 }
 
@@ -90,7 +91,7 @@ impl Feed {
     ) -> Result<Self, Fault> {
         let body = api.subscribe(consumer_arn, shard, from).await?;
         Ok(Self {
-            kind: Kind::Subscription { body, prelude: [0; PRELUDE_BYTES] },
+            kind: Kind::Subscription { body, prelude: Prelude::default() },
             sent_by: api.clock.now() + SUBSCRIPTION_LIFETIME,
         })
     }
@@ -135,9 +136,9 @@ impl Feed {
                     return Ok(None);
                 }
                 let mut bytes = Vec::with_capacity(PRELUDE_BYTES);
-                body.read_exactly(&mut bytes, PRELUDE_BYTES).await?;
-                prelude.copy_from_slice(&bytes);
-                (wire::frame_length(prelude).map(Some)).map_err(|error| corrupt(body.operation, error))
+                body.read_exactly(PRELUDE_BYTES, |piece| bytes.extend_from_slice(piece)).await?;
+                *prelude = Prelude::parse(&bytes).map_err(|error| corrupt(body.operation, error))?;
+                Ok(Some(prelude.frame_bytes()))
             }
             Kind::Polling(poller) => {
                 let Some(iterator) = &poller.iterator else {
@@ -163,20 +164,13 @@ impl Feed {
         size: usize,
         options: &DecodeOptions,
     ) -> Result<Option<Received>, Fault> {
-        let mut buffer = FrameBuffer::new(size);
-        let bytes = &mut buffer.0;
         match &mut self.kind {
             Kind::Subscription { body, prelude } => {
-                bytes.extend_from_slice(prelude);
-                let mut checksum = Checksum::default();
-                while bytes.len() < size {
-                    body.read_exactly(bytes, size.min(bytes.len() + CHECKSUM_STEP_BYTES)).await?;
-                    checksum.catch_up(bytes);
-                }
-                let damaged = |error| corrupt(body.operation, error);
-                match wire::parse_frame(bytes, checksum).map_err(damaged)? {
-                    Frame::Event(json) => {
-                        let event = wire::decode_event(json, options).map_err(damaged)?;
+                // Boxed, or every idle shard's task would have room for it.
+                let mut decoder = Box::new(FrameDecoder::new(*prelude));
+                body.read_exactly(size - PRELUDE_BYTES, |piece| decoder.push(piece)).await?;
+                match decoder.finish(options).map_err(|error| corrupt(body.operation, error))? {
+                    Frame::Event(event) => {
                         let is_last = event.continuation.is_none() && !event.children.is_empty();
                         Ok(Some(Received {
                             event,
@@ -193,9 +187,9 @@ impl Feed {
                 let Some(mut reply) = poller.reply.take() else {
                     return Ok(None);
                 };
-                reply.read_up_to(bytes, MAX_FRAME_BYTES).await?;
-                let mut event =
-                    wire::decode_event(bytes, options).map_err(|error| corrupt(reply.operation, error))?;
+                let mut decoder = Box::new(EventDecoder::new(size));
+                reply.read_up_to(MAX_FRAME_BYTES, |piece| decoder.push(piece)).await?;
+                let mut event = decoder.finish(options).map_err(|error| corrupt(reply.operation, error))?;
                 poller.iterator = event.next_iterator.take();
                 poller.next_call = Instant::now() + pause_after(&event);
                 let end = match (&poller.iterator, event.children.is_empty()) {

@@ -2,7 +2,6 @@
 
 mod api;
 mod body;
-mod buffer;
 mod directory;
 mod discovery;
 mod dry_run;

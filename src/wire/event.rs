@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
+use super::{Contents, WireError, json::RawEvent, scan, table::Table};
+use crate::model::{HashRange, SequenceNumber, ShardInfo};
 
-use super::{Contents, WireError, json::RawRecord, kpl, scan::scan};
-use crate::model::{HashRange, Record, SequenceNumber, ShardInfo, SharedText, Span};
-
-/// The last millisecond of the year 9998: later times cannot be printed.
-const MAX_ARRIVAL_MILLIS: f64 = 253_370_764_799_999.0;
+/// The rest of an event is much like its start, but growing a buffer again would copy it.
+const SPARE_ROOM: f64 = 1.06;
 
 #[derive(Clone, Debug)]
 pub(crate) struct DecodeOptions {
@@ -29,60 +27,91 @@ pub(crate) struct Event {
     pub(crate) out_of_range: u64,
 }
 
-/// Decodes an event into three buffers (payloads, text, records), however many records it has.
-pub(crate) fn decode_event(json: &[u8], options: &DecodeOptions) -> Result<Event, WireError> {
-    let raw = scan(json).map_or_else(|| serde_json::from_slice(json), Ok)?;
-    let (mut payloads, lengths) = decode_payloads(&raw.records)?;
-    let payload_bytes = payloads.len();
-    let mut digests = kpl::digests(&payloads, &lengths).into_iter();
-
-    let text_bytes = raw.records.iter().map(RawRecord::text_bytes).sum();
-    let mut text = TextWriter(Vec::with_capacity(text_bytes));
-    let shared_text = SharedText::default();
-    let mut event = Event {
-        contents: Vec::with_capacity(raw.records.len()).into(),
-        continuation: parse_continuation(raw.continuation_sequence_number.as_deref())?,
-        next_iterator: raw.next_shard_iterator,
-        behind: Duration::from_millis(raw.millis_behind_latest.unwrap_or(0).max(0) as u64),
-        children: (raw.child_shards.into_iter().flatten().map(Into::into)).collect(),
-        ..Event::default()
-    };
-    for (raw, length) in raw.records.iter().zip(lengths) {
-        if !SequenceNumber::is_valid(&raw.sequence_number.0) {
-            return Err(WireError::Malformed("sequence number"));
-        }
-        let record = Record {
-            data: payloads.split_to(length),
-            text: shared_text.clone(),
-            sequence_number: text.push(&raw.sequence_number.0),
-            partition_key: raw.partition_key.as_ref().map(|key| text.push(&key.0)),
-            sub_sequence_number: 0,
-            arrival_millis: (raw.approximate_arrival_timestamp)
-                .map(|seconds| (seconds * 1e3 + 0.5).min(MAX_ARRIVAL_MILLIS) as u64),
-        };
-        if kpl::has_magic(&record.data) {
-            kpl::add(record, digests.next(), options, &mut text, &mut event);
-        } else {
-            event.contents.push(record);
-        }
-    }
-    let text = String::from_utf8(text.0).map_err(|_| WireError::Malformed("partition key"))?;
-    event.memory = payload_bytes + text.capacity() + event.contents.settle();
-    shared_text.get_or_init(|| text);
-    Ok(event)
+/// Decodes an event's records as their pieces arrive, while those are still in the cache.
+///
+/// It cuts records out of the JSON. What remains is an event too, with at least the last record, and
+/// the general parser has the last word on it.
+pub(crate) struct EventDecoder {
+    remains: Vec<u8>,
+    scanning: Scanning,
+    table: Table,
+    bytes_so_far: usize,
+    bytes_to_come: usize,
 }
 
-fn decode_payloads(records: &[RawRecord<'_>]) -> Result<(Bytes, Vec<usize>), WireError> {
-    let encoded: usize = records.iter().map(|record| record.data.0.len()).sum();
-    let mut payloads = Vec::with_capacity(encoded / 4 * 3);
-    let mut lengths = Vec::with_capacity(records.len());
-    for record in records {
-        let start = payloads.len();
-        (base64_simd::STANDARD.decode_append(&record.data.0, &mut payloads))
-            .or(Err(WireError::Malformed("base64 data")))?;
-        lengths.push(payloads.len() - start);
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scanning {
+    NotYet,
+    /// Where in the remains the records start.
+    From(usize),
+    /// It met something that it does not know, and leaves the rest to the general parser.
+    Over,
+}
+
+impl EventDecoder {
+    /// The length only guides the sizes of buffers.
+    pub(crate) fn new(expected_bytes: usize) -> Self {
+        Self {
+            remains: Vec::new(),
+            scanning: Scanning::NotYet,
+            table: Table::default(),
+            bytes_so_far: 0,
+            bytes_to_come: expected_bytes,
+        }
     }
-    Ok((payloads.into(), lengths))
+
+    pub(crate) fn push(&mut self, piece: &[u8]) {
+        self.bytes_so_far += piece.len();
+        self.bytes_to_come = self.bytes_to_come.saturating_sub(piece.len());
+        let Some([ending, whole, beginning]) = scan::split(piece).filter(|_| self.scanning != Scanning::Over)
+        else {
+            return self.remains.extend_from_slice(piece);
+        };
+        let is_first = self.scanning == Scanning::NotYet;
+        self.remains.extend_from_slice(ending);
+        self.scanning = self.take_records(whole).map_or(Scanning::Over, Scanning::From);
+        if is_first {
+            let (done, left) = (self.bytes_so_far - beginning.len(), self.bytes_to_come + beginning.len());
+            self.table.expect_more(left as f64 / done as f64 * SPARE_ROOM);
+        }
+        // A large record that has been decoded must not take memory twice, which the budget does not cover.
+        self.remains.shrink_to(self.remains.len() + beginning.len() + self.bytes_to_come);
+        self.remains.extend_from_slice(beginning);
+    }
+
+    /// Decodes the records in the remains, and then `more`. If it took all, it says where they started.
+    fn take_records(&mut self, mut more: &[u8]) -> Option<usize> {
+        let start = match self.scanning {
+            Scanning::From(start) => Some(start),
+            _ => scan::start_of_records(&self.remains),
+        };
+        if let Some(start) = start {
+            let left = scan::add_records(&self.remains[start..], &mut self.table).len();
+            self.remains.drain(start..self.remains.len() - left);
+            if left == 0 {
+                more = scan::add_records(more, &mut self.table);
+            }
+        }
+        self.remains.extend_from_slice(more);
+        start.filter(|start| *start == self.remains.len())
+    }
+
+    /// The JSON, less the records that have been decoded.
+    pub(super) fn remains(&self) -> &[u8] {
+        &self.remains
+    }
+
+    pub(crate) fn finish(mut self, options: &DecodeOptions) -> Result<Event, WireError> {
+        let raw: RawEvent<'_> = serde_json::from_slice(&self.remains)?;
+        raw.records.iter().try_for_each(|record| self.table.add_raw(record))?;
+        Ok(Event {
+            continuation: parse_continuation(raw.continuation_sequence_number.as_deref())?,
+            next_iterator: raw.next_shard_iterator,
+            behind: Duration::from_millis(raw.millis_behind_latest.unwrap_or(0).max(0) as u64),
+            children: (raw.child_shards.into_iter().flatten().map(Into::into)).collect(),
+            ..self.table.into_event(options)?
+        })
+    }
 }
 
 fn parse_continuation(text: Option<&str>) -> Result<Option<SequenceNumber>, WireError> {
@@ -90,21 +119,5 @@ fn parse_continuation(text: Option<&str>) -> Result<Option<SequenceNumber>, Wire
         // LocalStack sends 0 before the first record, and then refuses it as a position.
         None | Some("" | "0") => Ok(None),
         Some(text) => (text.parse().map(Some)).or(Err(WireError::Malformed("continuation number"))),
-    }
-}
-
-/// Builds [`SharedText`]. Its text is checked for UTF-8 once, at the end.
-pub(super) struct TextWriter(Vec<u8>);
-
-impl TextWriter {
-    pub(super) fn get(&self, span: Span) -> &[u8] {
-        self.0.get(span.start as usize..span.end as usize).unwrap_or_default()
-    }
-
-    pub(super) fn push(&mut self, label: &[u8]) -> Span {
-        // No overflow: each piece is copied out of one frame, at most once.
-        let start = self.0.len() as u32;
-        self.0.extend_from_slice(label);
-        Span { start, end: self.0.len() as u32 }
     }
 }

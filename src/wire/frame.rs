@@ -2,77 +2,106 @@
 
 use serde::Deserialize;
 
-use super::WireError;
+use super::{DecodeOptions, Event, EventDecoder, WireError};
 
 pub(crate) const PRELUDE_BYTES: usize = 12;
 pub(crate) const MAX_FRAME_BYTES: usize = 32 << 20;
 const CHECKSUM_BYTES: usize = 4;
 const BAD_FRAME: WireError = WireError::Malformed("frame");
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Frame<'a> {
-    /// The JSON of a `SubscribeToShardEvent`.
-    Event(&'a [u8]),
+#[derive(Debug)]
+pub(crate) enum Frame {
+    /// A `SubscribeToShardEvent`.
+    Event(Event),
     /// An exception or error, which ends the subscription.
     Failure { code: String, message: String },
     /// The initial response, or an event type from the future.
     Other,
 }
 
-/// The length of the whole frame, known before any more of it is buffered.
-pub(crate) fn frame_length(prelude: &[u8; PRELUDE_BYTES]) -> Result<usize, WireError> {
-    let lengths = Checksum::default().verify(prelude)?;
-    let total = read_u32(lengths)?;
-    if total > MAX_FRAME_BYTES {
-        return Err(WireError::TooLarge(total));
-    }
-    if total < PRELUDE_BYTES + CHECKSUM_BYTES {
-        return Err(BAD_FRAME);
-    }
-    Ok(total)
+/// The lengths of a frame, which are known before any more of it is read.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Prelude {
+    header_bytes: usize,
+    payload_bytes: usize,
+    /// The CRC32 of the frame so far.
+    checksum: u32,
 }
 
-/// The CRC32 of a frame, which can be taken while it arrives and its bytes are still in the cache.
-#[derive(Default)]
-pub(crate) struct Checksum {
-    hasher: crc32fast::Hasher,
-    summed: usize,
-}
-
-impl Checksum {
-    /// Adds what is new in the frame so far, short of the bytes that may turn out to be its checksum.
-    pub(crate) fn catch_up(&mut self, so_far: &[u8]) {
-        let new = so_far.get(self.summed..so_far.len().saturating_sub(CHECKSUM_BYTES)).unwrap_or_default();
-        self.hasher.update(new);
-        self.summed += new.len();
+impl Prelude {
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, WireError> {
+        let ([total, headers, claimed], []) = bytes.as_chunks() else { return Err(BAD_FRAME) };
+        if crc32fast::hash(&bytes[..PRELUDE_BYTES - CHECKSUM_BYTES]) != u32::from_be_bytes(*claimed) {
+            return Err(WireError::Checksum);
+        }
+        let [total, header_bytes] = [total, headers].map(|length| u32::from_be_bytes(*length) as usize);
+        if total > MAX_FRAME_BYTES {
+            return Err(WireError::TooLarge(total));
+        }
+        let inside = total.checked_sub(PRELUDE_BYTES + CHECKSUM_BYTES).ok_or(BAD_FRAME)?;
+        let payload_bytes = inside.checked_sub(header_bytes).ok_or(BAD_FRAME)?;
+        Ok(Self { header_bytes, payload_bytes, checksum: crc32fast::hash(bytes) })
     }
 
-    /// Strips the trailing CRC32 after checking it.
-    fn verify(mut self, whole: &[u8]) -> Result<&[u8], WireError> {
-        let (body, checksum) = whole.split_last_chunk().ok_or(BAD_FRAME)?;
-        self.catch_up(whole);
-        (self.hasher.finalize() == u32::from_be_bytes(*checksum)).then_some(body).ok_or(WireError::Checksum)
+    pub(crate) fn frame_bytes(self) -> usize {
+        PRELUDE_BYTES + self.header_bytes + self.payload_bytes + CHECKSUM_BYTES
     }
 }
 
-/// Checks and takes apart one whole frame, prelude included.
-pub(crate) fn parse_frame(frame: &[u8], checksum: Checksum) -> Result<Frame<'_>, WireError> {
-    let mut rest = checksum.verify(frame)?;
-    let prelude = take(&mut rest, PRELUDE_BYTES)?;
-    let headers = Headers::parse(take(&mut rest, read_u32(&prelude[4..])?)?)?;
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    Ok(match headers.message_type {
-        b"event" if headers.event_type == b"SubscribeToShardEvent" => Frame::Event(rest),
-        b"event" => Frame::Other,
-        b"exception" => Frame::Failure {
-            code: text(headers.code),
-            message: serde_json::from_slice::<Exception>(rest)
-                .map(|exception| exception.message)
-                .unwrap_or_default(),
-        },
-        b"error" => Frame::Failure { code: text(headers.code), message: text(headers.message) },
-        _ => return Err(WireError::Malformed("message type")),
-    })
+/// Takes what follows a prelude, in pieces. Nothing comes out before the frame's checksum has held.
+pub(crate) struct FrameDecoder {
+    header_bytes_left: usize,
+    payload_bytes_left: usize,
+    headers: Vec<u8>,
+    payload: EventDecoder,
+    checksum: crc32fast::Hasher,
+    claimed: Vec<u8>,
+}
+
+impl FrameDecoder {
+    pub(crate) fn new(prelude: Prelude) -> Self {
+        Self {
+            header_bytes_left: prelude.header_bytes,
+            payload_bytes_left: prelude.payload_bytes,
+            headers: Vec::new(),
+            payload: EventDecoder::new(prelude.payload_bytes),
+            checksum: crc32fast::Hasher::new_with_initial(prelude.checksum),
+            claimed: Vec::new(),
+        }
+    }
+
+    pub(crate) fn push(&mut self, piece: &[u8]) {
+        let (headers, rest) = piece.split_at(self.header_bytes_left.min(piece.len()));
+        let (payload, claimed) = rest.split_at(self.payload_bytes_left.min(rest.len()));
+        self.header_bytes_left -= headers.len();
+        self.payload_bytes_left -= payload.len();
+        self.checksum.update(&piece[..headers.len() + payload.len()]);
+        self.headers.extend_from_slice(headers);
+        self.payload.push(payload);
+        self.claimed.extend_from_slice(claimed);
+    }
+
+    pub(crate) fn finish(self, options: &DecodeOptions) -> Result<Frame, WireError> {
+        if self.claimed != self.checksum.finalize().to_be_bytes() {
+            return Err(WireError::Checksum);
+        }
+        let headers = Headers::parse(&self.headers)?;
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Ok(match headers.message_type {
+            b"event" if headers.event_type == b"SubscribeToShardEvent" => {
+                Frame::Event(self.payload.finish(options)?)
+            }
+            b"event" => Frame::Other,
+            b"exception" => Frame::Failure {
+                code: text(headers.code),
+                message: serde_json::from_slice::<Exception>(self.payload.remains())
+                    .map(|exception| exception.message)
+                    .unwrap_or_default(),
+            },
+            b"error" => Frame::Failure { code: text(headers.code), message: text(headers.message) },
+            _ => return Err(WireError::Malformed("message type")),
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -119,10 +148,6 @@ impl<'a> Headers<'a> {
         }
         Ok(headers)
     }
-}
-
-fn read_u32(bytes: &[u8]) -> Result<usize, WireError> {
-    Ok(u32::from_be_bytes(*bytes.first_chunk().ok_or(BAD_FRAME)?) as usize)
 }
 
 fn take<'a>(rest: &mut &'a [u8], length: usize) -> Result<&'a [u8], WireError> {

@@ -9,9 +9,9 @@ use serde::{
 
 use crate::model::{ShardId, ShardInfo};
 
-#[derive(PartialEq, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct RawEvent<'a> {
+pub(super) struct RawEvent<'a> {
     #[serde(borrow)]
     pub(super) records: Vec<RawRecord<'a>>,
     pub(super) continuation_sequence_number: Option<String>,
@@ -20,7 +20,6 @@ pub(crate) struct RawEvent<'a> {
     pub(super) child_shards: Option<Vec<RawChild>>,
 }
 
-#[derive(PartialEq)]
 pub(super) struct RawRecord<'a> {
     pub(super) sequence_number: RawString<'a>,
     pub(super) data: RawString<'a>,
@@ -66,13 +65,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for RawRecord<'a> {
     }
 }
 
-impl RawRecord<'_> {
-    pub(super) fn text_bytes(&self) -> usize {
-        self.sequence_number.0.len() + self.partition_key.as_ref().map_or(0, |key| key.0.len())
-    }
-}
-
-#[derive(PartialEq, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct RawChild {
     shard_id: ShardId,
@@ -80,7 +73,7 @@ pub(super) struct RawChild {
     hash_key_range: Option<RawRange>,
 }
 
-#[derive(PartialEq, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct RawRange {
     starting_hash_key: String,
@@ -101,7 +94,6 @@ impl From<RawChild> for ShardInfo {
 
 /// A JSON string as bytes, which serde_json finds with `memchr` and does not check for UTF-8.
 /// It is borrowed unless it holds an escape.
-#[derive(PartialEq)]
 pub(super) struct RawString<'a>(pub(super) Cow<'a, [u8]>);
 
 impl<'de: 'a, 'a> Deserialize<'de> for RawString<'a> {

@@ -5,7 +5,7 @@
 use md5_many::{Md5Digest, md5_many};
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
-use super::event::{DecodeOptions, Event, TextWriter};
+use super::{DecodeOptions, Event, table::TextWriter};
 use crate::model::{HashRange, Record, Span};
 
 const MAGIC: [u8; 4] = [0xf3, 0x89, 0x9a, 0xc2];
@@ -114,8 +114,8 @@ fn split(data: &[u8]) -> Option<(&[u8], &[u8; DIGEST_BYTES])> {
 
 /// The true digest of each payload that has the magic number. One MD5 is a chain of steps that
 /// wait for each other, so those of an event run side by side.
-pub(super) fn digests(mut payloads: &[u8], lengths: &[usize]) -> Vec<Md5Digest> {
-    let messages: Vec<&[u8]> = (lengths.iter().filter_map(|length| payloads.split_off(..*length)))
+fn digests(records: &[Record]) -> Vec<Md5Digest> {
+    let messages: Vec<&[u8]> = (records.iter().map(|record| &record.data[..]))
         .filter(|data| has_magic(data))
         .map(|data| split(data).map_or(data, |(message, _)| message))
         .collect();
@@ -134,8 +134,24 @@ fn keys_outside(keys: &[Span], text: &TextWriter, range: &HashRange) -> Vec<bool
     outside
 }
 
+/// Adds records to the event, some of which may be aggregates.
+pub(super) fn add_all(
+    records: Vec<Record>,
+    options: &DecodeOptions,
+    text: &mut TextWriter,
+    event: &mut Event,
+) {
+    let mut digests = digests(&records).into_iter();
+    for record in records {
+        match has_magic(&record.data) {
+            true => add(record, digests.next(), options, text, event),
+            false => event.contents.push(record),
+        }
+    }
+}
+
 /// Adds `outer` to the event: as an aggregate, or as a plain record if it is no sound one.
-pub(super) fn add(
+fn add(
     outer: Record,
     digest: Option<Md5Digest>,
     options: &DecodeOptions,

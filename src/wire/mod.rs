@@ -5,13 +5,14 @@ mod event;
 mod frame;
 mod json;
 mod kpl;
-pub(crate) mod scan;
+mod scan;
+mod table;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use contents::Contents;
-pub(crate) use event::{DecodeOptions, Event, decode_event};
-pub(crate) use frame::{Checksum, Frame, MAX_FRAME_BYTES, PRELUDE_BYTES, frame_length, parse_frame};
+pub(crate) use event::{DecodeOptions, Event, EventDecoder};
+pub(crate) use frame::{Frame, FrameDecoder, MAX_FRAME_BYTES, PRELUDE_BYTES, Prelude};
 
 /// Why the bytes from the service were refused.
 #[derive(Debug, thiserror::Error)]
@@ -22,13 +23,11 @@ pub(crate) enum WireError {
     TooLarge(usize),
     #[error("malformed {0}")]
     Malformed(&'static str),
-    /// Only the place is kept: serde's own message can quote record data.
-    #[error("malformed event JSON at byte {0}")]
-    Json(usize),
 }
 
 impl From<serde_json::Error> for WireError {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Json(error.column())
+    /// Its message is dropped, because that can quote record data.
+    fn from(_: serde_json::Error) -> Self {
+        Self::Malformed("event JSON")
     }
 }

@@ -5,39 +5,36 @@
 
 use serde::de::IgnoredAny;
 
-use super::json::{RawEvent, RawRecord, RawString};
+use super::{json::RawRecord, table::Table};
+use crate::model::SequenceNumber;
 
 const OPENING: &[u8] = br#""Records":["#;
 
-/// What the general parser would return, or `None` if that has to be asked.
-pub(crate) fn scan(json: &[u8]) -> Option<RawEvent<'_>> {
-    let (head, mut rest) = json.split_at(memchr::memmem::find(json, OPENING)? + OPENING.len());
-    // Only the event's own member can be closed by this, and none in a string or an inner object.
-    let is_member = matches!(head.strip_suffix(OPENING)?.last()?, b'{' | b',');
-    serde_json::from_slice::<IgnoredAny>(&[head, b"]}"].concat()).ok().filter(|_| is_member)?;
-
-    let (mut records, mut arrivals) = (Vec::new(), Arrivals::default());
-    while rest.first() != Some(&b']') {
-        if !records.is_empty() {
-            rest = skip(b",", rest)?;
-        }
-        let (record, after) = usual_record(rest, &mut arrivals).or_else(|| any_record(rest))?;
-        records.push(record);
-        rest = after;
-    }
-    let envelope = [head, rest].concat();
-    let event: RawEvent<'_> = serde_json::from_slice(&envelope).ok()?;
-    Some(RawEvent {
-        records,
-        continuation_sequence_number: event.continuation_sequence_number,
-        next_shard_iterator: event.next_shard_iterator,
-        millis_behind_latest: event.millis_behind_latest,
-        child_shards: event.child_shards,
-    })
+/// Cuts a piece of an event where one record seems to end and another to start: before the first
+/// such place, from there to the last, and the rest. Only [`add_records`] shows whether they do.
+pub(super) fn split(piece: &[u8]) -> Option<[&[u8]; 3]> {
+    let mut starts = memchr::memchr_iter(b'{', piece).filter(|at| piece[..*at].ends_with(b"},"));
+    let first = starts.next()?;
+    let last = starts.next_back().unwrap_or(first);
+    Some([&piece[..first], &piece[first..last], &piece[last..]])
 }
 
-/// A value, and the JSON that follows it.
-type Scanned<'a, T> = Option<(T, &'a [u8])>;
+/// Where the first record starts, in the beginning of an event.
+pub(super) fn start_of_records(json: &[u8]) -> Option<usize> {
+    let head = &json[..memchr::memmem::find(json, OPENING)? + OPENING.len()];
+    // Only the event's own member can be closed by this, and none in a string or an inner object.
+    serde_json::from_slice::<IgnoredAny>(&[head, b"]}"].concat()).ok()?;
+    matches!(head.strip_suffix(OPENING)?.last()?, b'{' | b',').then_some(head.len())
+}
+
+/// Adds records, each with the comma after it, for as long as it can. Returns the JSON that is left.
+pub(super) fn add_records<'a>(mut json: &'a [u8], table: &mut Table) -> &'a [u8] {
+    let mut previous = Previous::default();
+    while let Some(rest) = usual_record(json, &mut previous, table).or_else(|| any_record(json, table)) {
+        json = rest;
+    }
+    json
+}
 
 /// Unlike `strip_prefix`, it always compares in place, without a call.
 #[inline(always)]
@@ -46,27 +43,37 @@ fn skip<'a, const N: usize>(token: &[u8; N], json: &'a [u8]) -> Option<&'a [u8]>
     (head == token).then_some(rest)
 }
 
+/// Taking a comma that no record follows would hide that mistake from the general parser.
+#[inline(always)]
+fn skip_comma(json: &[u8]) -> Option<&[u8]> {
+    skip(b",", json).filter(|rest| matches!(rest, [] | [b'{', ..]))
+}
+
 #[cold]
-fn any_record(json: &[u8]) -> Scanned<'_, RawRecord<'_>> {
-    let mut records = serde_json::Deserializer::from_slice(json).into_iter();
-    Some((records.next()?.ok()?, json.get(records.byte_offset()..)?))
+fn any_record<'a>(json: &'a [u8], table: &mut Table) -> Option<&'a [u8]> {
+    let mut records = serde_json::Deserializer::from_slice(json).into_iter::<RawRecord<'_>>();
+    let record = records.next()?.ok()?;
+    let rest = skip_comma(json.get(records.byte_offset()..)?)?;
+    table.add_raw(&record).ok().map(|()| rest)
 }
 
 #[inline]
-fn usual_record<'a>(json: &'a [u8], arrivals: &mut Arrivals<'a>) -> Scanned<'a, RawRecord<'a>> {
+fn usual_record<'a>(json: &'a [u8], previous: &mut Previous<'a>, table: &mut Table) -> Option<&'a [u8]> {
     let (mut sequence_number, mut data, mut partition_key, mut arrival) = (None, None, None, None);
     let mut rest = skip(b"{", json)?;
     loop {
         rest = if let Some(value) = skip(br#""Data":""#, rest) {
-            rest_of_string(value, &mut data)?
+            // An escape is no base64, and so is found in decoding, which only the last one gets.
+            let (text, after) = value.split_at(memchr::memchr(b'"', value)?);
+            data.replace(text).is_none().then_some(skip(b"\"", after)?)?
         } else if let Some(value) = skip(br#""SequenceNumber":""#, rest) {
-            rest_of_string(value, &mut sequence_number)?
+            previous.read_sequence_number(value, &mut sequence_number)?
         } else if let Some(value) = skip(br#""PartitionKey":""#, rest) {
-            rest_of_string(value, &mut partition_key)?
+            let (text, after) = value.split_at(memchr::memchr2(b'"', b'\\', value)?);
+            partition_key = Some(text);
+            skip(b"\"", after)?
         } else if let Some(value) = skip(br#""ApproximateArrivalTimestamp":"#, rest) {
-            let (seconds, after) = arrivals.read(value)?;
-            arrival = Some(seconds);
-            after
+            previous.read_arrival(value, &mut arrival)?
         } else {
             let value = skip(br#""EncryptionType":"#, rest)?;
             skip(br#""KMS""#, value).or_else(|| skip(br#""NONE""#, value))?
@@ -74,41 +81,44 @@ fn usual_record<'a>(json: &'a [u8], arrivals: &mut Arrivals<'a>) -> Scanned<'a, 
         match rest {
             [b',', after @ ..] => rest = after,
             [b'}', after @ ..] => {
-                let record = RawRecord {
-                    sequence_number: RawString(sequence_number?.into()),
-                    data: RawString(data?.into()),
-                    partition_key: partition_key.map(|key| RawString(key.into())),
-                    approximate_arrival_timestamp: arrival,
-                };
-                return Some((record, after));
+                let after = skip_comma(after)?;
+                return table.add(sequence_number?, data?, partition_key, arrival).ok().map(|()| after);
             }
             _ => return None,
         }
     }
 }
 
-#[inline]
-fn rest_of_string<'a>(json: &'a [u8], value: &mut Option<&'a [u8]>) -> Option<&'a [u8]> {
-    let (text, rest) = json.split_at(memchr::memchr2(b'"', b'\\', json)?);
-    *value = Some(text);
-    skip(b"\"", rest)
+/// What a record most likely shares with the one before it.
+#[derive(Default)]
+struct Previous<'a> {
+    digits: usize,
+    /// The time and its text, which are the same for the records of one put.
+    arrival: Option<(&'a [u8], f64)>,
 }
 
-/// The last time of arrival and its text, because the records of one put share it.
-#[derive(Default)]
-struct Arrivals<'a>(Option<(&'a [u8], f64)>);
-
-impl<'a> Arrivals<'a> {
+impl<'a> Previous<'a> {
     #[inline]
-    fn read(&mut self, json: &'a [u8]) -> Scanned<'a, f64> {
-        if let Some((text, seconds)) = self.0
+    fn read_sequence_number(&mut self, json: &'a [u8], number: &mut Option<&'a [u8]>) -> Option<&'a [u8]> {
+        if json.get(self.digits) != Some(&b'"') {
+            self.digits = memchr::memchr(b'"', json)?;
+        }
+        let (text, rest) = json.split_at_checked(self.digits)?;
+        *number = Some(SequenceNumber::is_valid(text).then_some(text)?);
+        skip(b"\"", rest)
+    }
+
+    #[inline]
+    fn read_arrival(&mut self, json: &'a [u8], arrival: &mut Option<f64>) -> Option<&'a [u8]> {
+        if let Some((text, seconds)) = self.arrival
             && let Some(rest @ [b',' | b'}', ..]) = json.strip_prefix(text)
         {
-            return Some((seconds, rest));
+            *arrival = Some(seconds);
+            return Some(rest);
         }
         let (text, rest) = json.split_at(memchr::memchr2(b',', b'}', json)?);
-        let seconds = serde_json::from_slice(text).ok()?;
-        self.0 = Some((text, seconds));
-        Some((seconds, rest))
+        *arrival = Some(serde_json::from_slice(text).ok()?);
+        self.arrival = Some(text).zip(*arrival);
+        Some(rest)
     }
 }

@@ -67,11 +67,23 @@ fn frame(json: &str) -> Vec<u8> {
 }
 
 fn decode(frame: &[u8]) -> Result<Unpacked, WireError> {
-    frame_length(frame.first_chunk().ok_or(WireError::Malformed("prelude"))?)?;
-    match parse_frame(frame, Checksum::default())? {
-        Frame::Event(json) => decode_event(json, &UNPACK).map(Into::into),
+    decode_in_pieces(frame, usize::MAX)
+}
+
+fn decode_in_pieces(frame: &[u8], piece_bytes: usize) -> Result<Unpacked, WireError> {
+    let (prelude, rest) = frame.split_at(PRELUDE_BYTES.min(frame.len()));
+    let mut decoder = FrameDecoder::new(Prelude::parse(prelude)?);
+    rest.chunks(piece_bytes).for_each(|piece| decoder.push(piece));
+    match decoder.finish(&UNPACK)? {
+        Frame::Event(event) => Ok(event.into()),
         _ => Err(WireError::Malformed("kind")),
     }
+}
+
+fn decoder_after(json: &[u8], piece_bytes: usize) -> EventDecoder {
+    let mut decoder = EventDecoder::new(json.len());
+    json.chunks(piece_bytes).for_each(|piece| decoder.push(piece));
+    decoder
 }
 
 #[derive(Debug)]
@@ -157,16 +169,26 @@ prop_compose! {
 }
 
 prop_compose! {
-    fn mixed_event_json()(records in vec(prop_oneof![4 => compact_record_json(), 1 => record_json()], 0..4)) -> String {
+    fn mixed_event_json()(records in vec(prop_oneof![4 => compact_record_json(), 1 => record_json()], 0..7)) -> String {
         format!(r#"{{"ContinuationSequenceNumber":"7","Records":[{}],"MillisBehindLatest":3}}"#, records.join(","))
     }
 }
 
-/// Whether the scan took it. If so, it saw what the general parser sees.
-fn is_scanned(json: &[u8]) -> bool {
-    let scanned = scan::scan(json);
-    assert!(scanned.is_none() || scanned == serde_json::from_slice(json).ok(), "{}", json.escape_ascii());
-    scanned.is_some()
+/// Returns whether the scan took any records. It takes none out of single bytes, which gives the
+/// general parser's own verdict.
+fn assert_parsers_agree(json: &[u8], piece_bytes: usize) -> bool {
+    let [scanned, general] = [piece_bytes, 1].map(|bytes| decoder_after(json, bytes));
+    assert_eq!(general.remains(), json);
+    let took_records = scanned.remains() != json;
+    let [scanned, general] = [scanned, general].map(|decoder| {
+        let Unpacked { records, event } = decoder.finish(&UNPACK).ok()?.into();
+        let parts = |it: &Record| {
+            (it.position(), it.data().clone(), it.partition_key().map(str::to_owned), it.arrived_at())
+        };
+        Some((records.iter().map(parts).collect::<Vec<_>>(), event.continuation, event.behind))
+    });
+    assert_eq!(scanned, general, "in pieces of {piece_bytes}: {}", json.escape_ascii());
+    took_records
 }
 
 proptest! {
@@ -175,13 +197,28 @@ proptest! {
     #[test]
     fn the_scan_agrees_with_the_general_parser_after_any_edit(
         json in mixed_event_json(),
-        edits in vec((any::<Index>(), 0..3usize, r#"[",:{}\[\]\\ 0.e\n-]?"#), 50),
+        edits in vec((any::<Index>(), 0..3usize, r#"[",:{}\[\]\\ 0.e\n-]?|\},\{"#, 3..1000usize), 50),
     ) {
-        prop_assert!(is_scanned(json.as_bytes()));
-        for (at, removed, inserted) in edits {
+        assert_parsers_agree(json.as_bytes(), usize::MAX);
+        for (at, removed, inserted, piece_bytes) in edits {
             let (before, after) = json.as_bytes().split_at(at.index(json.len() - removed));
-            is_scanned(&[before, inserted.as_bytes(), &after[removed..]].concat());
+            assert_parsers_agree(&[before, inserted.as_bytes(), &after[removed..]].concat(), piece_bytes);
         }
+    }
+
+    #[test]
+    fn only_the_last_record_is_left_to_the_general_parser(
+        mut records in vec(prop_oneof![compact_record_json(), record_json()], 2..20),
+        piece_bytes in 3..1000usize,
+    ) {
+        records.push(r#"{"SequenceNumber":"7","Data":""}"#.into());
+        let event = |records: &[String]| format!(r#"{{"Records":[{}],"MillisBehindLatest":3}}"#, records.join(","));
+        let (json, last) = (event(&records), event(&records[records.len() - 1..]));
+        // The last piece shows where the last record starts.
+        let (early, late) = json.as_bytes().split_at(json.rfind("},{").unwrap());
+        let mut decoder = decoder_after(early, piece_bytes);
+        decoder.push(late);
+        prop_assert_eq!(decoder.remains(), last.as_bytes());
     }
 
     #[test]
@@ -206,12 +243,43 @@ proptest! {
 }
 
 #[test]
-fn the_scan_leaves_what_only_looks_like_the_records() {
-    let records = r#"Records":[{"SequenceNumber":"7","Data":""}]"#;
-    for json in
-        [format!(r#"{{"Inner":{{"{records}}},"Records":[]}}"#), format!(r#"{{"Records" :[],"a\"{records}}}"#)]
-    {
-        assert!(!is_scanned(json.as_bytes()) && decode(&frame(&json)).unwrap().records.is_empty());
+fn the_scan_is_not_misled_wherever_the_pieces_end() {
+    let record = r#"{"SequenceNumber":"7","Data":"AAAA"}"#;
+    let two = format!("{record},{record}");
+    for (json, is_scanned) in [
+        (format!(r#"{{"Inner":{{"Records":[{two}]}},"Records":[]}}"#), false),
+        (format!(r#"{{"Records" :[],"a\"Records":[{two}]}}"#), false),
+        (format!(r#"{{"Records":[{record}],"Later":[{two}]}}"#), false),
+        (format!(r#"{{"Records":[{two},],"Later":[{two}]}}"#), true),
+        (format!(r#"{{"Records":[{two}],"Records":[{two}]}}"#), true),
+        (
+            format!(
+                r#"{{"Records":[{two},{{"PartitionKey":"}},{{","SequenceNumber":"8","Data":""}},{two}]}}"#
+            ),
+            true,
+        ),
+        (format!(r#"{{"Records":[{two},{{"Data":"\","Data":"","SequenceNumber":"8"}},{two}]}}"#), true),
+        (
+            format!(
+                r#"{{"Records":[{{"SequenceNumber":"1234","Data":""}},{{"SequenceNumber":"12","Data":""}},{two}]}}"#
+            ),
+            true,
+        ),
+    ] {
+        let sizes = (2..=json.len()).filter(|bytes| assert_parsers_agree(json.as_bytes(), *bytes));
+        assert_eq!(sizes.count() > 0, is_scanned, "{json}");
+    }
+}
+
+#[test]
+fn an_event_takes_little_more_memory_than_its_records_however_it_starts() {
+    let record =
+        |bytes| format!(r#"{{"SequenceNumber":"7","Data":"{}"}}"#, BASE64_STANDARD.encode(vec![1; bytes]));
+    let (small, large) = (vec![record(1); 1000].join(","), vec![record(50_000); 4].join(","));
+    for records in [format!("{small},{large}"), format!("{large},{small}")] {
+        let event = decode_in_pieces(&frame(&format!(r#"{{"Records":[{records}]}}"#)), 4096).unwrap();
+        let least: usize = event.records.iter().map(Record::footprint).sum();
+        assert!((least..=least + least / 8).contains(&event.memory), "{} for {least}", event.memory);
     }
 }
 
@@ -219,8 +287,8 @@ proptest! {
     #![proptest_config(seeded(200))]
 
     #[test]
-    fn it_decodes_what_the_sdk_decodes(json in event_json()) {
-        let (ours, theirs) = (decode(&frame(&json)).unwrap(), decode_with_sdk(&frame(&json)));
+    fn it_decodes_what_the_sdk_decodes(json in event_json(), piece_bytes in 1..2000usize) {
+        let (ours, theirs) = (decode_in_pieces(&frame(&json), piece_bytes).unwrap(), decode_with_sdk(&frame(&json)));
         prop_assert_eq!(ours.records.len(), theirs.records.len());
         for (ours, theirs) in ours.records.iter().zip(&theirs.records) {
             prop_assert_eq!(ours.sequence_number(), theirs.sequence_number());
@@ -236,23 +304,16 @@ proptest! {
     }
 
     #[test]
-    fn any_damage_to_a_frame_is_refused(json in event_json(), at in any::<Index>(), flip in 1..=255u8) {
-        let mut bytes = frame(&json);
-        prop_assert!(decode(&bytes[..at.index(bytes.len())]).is_err());
-        *at.get_mut(&mut bytes) ^= flip;
-        prop_assert!(decode(&bytes).is_err());
-    }
-
-    #[test]
-    fn a_checksum_taken_in_steps_judges_as_one_taken_at_once(
+    fn any_damage_to_a_frame_is_refused(
         json in event_json(),
-        step in 1..40usize,
-        (at, flip) in (any::<Index>(), prop_oneof![Just(0), 1..=255u8]),
+        piece_bytes in prop_oneof![1..8usize, 8..2000usize],
+        (at, flip) in (any::<Index>(), 1..=255u8),
     ) {
-        let (mut bytes, mut checksum) = (frame(&json), Checksum::default());
+        let mut bytes = frame(&json);
+        prop_assert!(decode_in_pieces(&bytes, piece_bytes).is_ok());
+        prop_assert!(decode_in_pieces(&bytes[..at.index(bytes.len())], piece_bytes).is_err());
         *at.get_mut(&mut bytes) ^= flip;
-        (0..=bytes.len()).step_by(step).for_each(|arrived| checksum.catch_up(&bytes[..arrived]));
-        prop_assert_eq!(parse_frame(&bytes, checksum).ok(), (flip == 0).then_some(Frame::Event(json.as_bytes())));
+        prop_assert!(matches!(decode_in_pieces(&bytes, piece_bytes), Err(WireError::Checksum)));
     }
 
     #[test]
@@ -284,7 +345,7 @@ fn an_aggregate_goes_on_after_any_of_its_records() {
 fn packed_event_of(data: &[u8], options: &DecodeOptions) -> Event {
     let record =
         format!(r#"{{"SequenceNumber":"7","PartitionKey":"a","Data":"{}"}}"#, BASE64_STANDARD.encode(data));
-    decode_event(format!(r#"{{"Records":[{record}]}}"#).as_bytes(), options).unwrap()
+    decoder_after(format!(r#"{{"Records":[{record}]}}"#).as_bytes(), usize::MAX).finish(options).unwrap()
 }
 
 #[test]
