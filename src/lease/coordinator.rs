@@ -10,6 +10,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::{
     sync::mpsc,
+    task::unconstrained,
     time::{Instant, sleep_until},
 };
 
@@ -106,7 +107,9 @@ impl Coordinator {
             }
             self.withdraw_claims().await;
         };
-        tokio::join!(keep, coordinate);
+        // A task's usual turn is too short for thousands of keepers. Their renewals would be late on a busy
+        // thread, and each turn would poll in vain all those that it has no time for.
+        tokio::join!(unconstrained(keep), coordinate);
         worker.journal.log();
     }
 

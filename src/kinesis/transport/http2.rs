@@ -34,7 +34,7 @@ pub(super) struct Connection {
     sender: SendRequest<Bytes>,
     window: usize,
     streams: AtomicUsize,
-    /// A copy of the server's limit, as each call looks at every connection and h2's is behind a lock.
+    /// A copy of the server's limit, as a call may look at every connection and h2's is behind a lock.
     most_streams: AtomicUsize,
     retired: AtomicBool,
 }
@@ -92,12 +92,12 @@ impl Connection {
         self.retired.load(Relaxed)
     }
 
-    pub(super) fn streams(&self) -> usize {
+    fn streams(&self) -> usize {
         self.streams.load(Relaxed)
     }
 
     pub(super) fn has_room(&self, window: usize) -> bool {
-        self.window == window && self.streams() < self.most_streams.load(Relaxed)
+        self.window == window && self.streams() < self.most_streams.load(Relaxed) && !self.is_retired()
     }
 
     pub(super) fn slot(self: &Arc<Self>) -> Slot {

@@ -114,15 +114,13 @@ impl Shared {
     fn reuse(&self, host: &Authority, window: usize) -> Option<Line> {
         let mut hosts = self.hosts.lock();
         let Connections { http2, http1 } = hosts.get_mut(host)?;
+        // Newest first, so that a start with thousands of shards finds room at once.
+        if let Some(connection) = http2.iter().rfind(|connection| connection.has_room(window)) {
+            return Some(Line::Http2(connection.slot()));
+        }
         http2.retain(|connection| !connection.is_retired());
         http1.retain(|sender| !sender.is_closed());
-        let with_room = http2.iter().filter(|connection| connection.has_room(window));
-        match with_room.min_by_key(|connection| connection.streams()) {
-            Some(connection) => Some(Line::Http2(connection.slot())),
-            None => {
-                (http1.iter().position(Http1::is_ready)).map(|index| Line::Http1(http1.swap_remove(index)))
-            }
-        }
+        (http1.iter().position(Http1::is_ready)).map(|index| Line::Http1(http1.swap_remove(index)))
     }
 
     async fn connect(&self, uri: &Uri, host: &Authority, window: usize) -> Result<Line, BoxError> {
