@@ -56,6 +56,7 @@ pub struct ConsumerBuilder {
     pub(super) policy: Option<FailurePolicy>,
     pub(super) key_slots: usize,
     pub(super) flush_interval: Duration,
+    pub(super) reports_metrics: bool,
 }
 
 impl ConsumerBuilder {
@@ -87,6 +88,7 @@ impl ConsumerBuilder {
             policy: None,
             key_slots: 1,
             flush_interval: DEFAULT_FLUSH_INTERVAL,
+            reports_metrics: true,
         }
     }
 
@@ -205,6 +207,13 @@ impl ConsumerBuilder {
     /// Whether to unpack the Kinesis Producer Library's aggregates. Default: yes.
     pub fn deaggregate(mut self, unpack: bool) -> Self {
         self.read.deaggregate = unpack;
+        self
+    }
+
+    /// Whether to report to the `metrics` facade each second, which costs CPU for every shard even
+    /// without a recorder. Snapshots and the `/metrics` route do not need it. Default: yes.
+    pub fn report_metrics(mut self, report: bool) -> Self {
+        self.reports_metrics = report;
         self
     }
 

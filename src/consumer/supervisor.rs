@@ -58,7 +58,7 @@ pub(super) fn spawn(plan: Plan) -> Result<Handle, Error> {
         tasks: root.clone(),
         reap_timeout: options.shutdown_timeout.mul_f64((1.0 - CLIENT_ENDS) / 2.0),
     };
-    tasks.spawn("sampler", observer.clone().keep_sampling());
+    tasks.spawn("sampler", observer.clone().keep_sampling(options.reports_metrics));
     let _stopped = lifecycle.ended.clone().drop_guard();
     let supervisor = Supervisor {
         plan,

@@ -1,6 +1,7 @@
 //! Taking snapshots: the counters now, against those of a moment ago.
 
 use std::{
+    cell::LazyCell,
     cmp::Reverse,
     collections::{BTreeMap, HashMap, HashSet, VecDeque},
     sync::Arc,
@@ -102,59 +103,65 @@ impl Observer {
         self.worker.last_scan.lock().clone()
     }
 
-    pub(crate) async fn keep_sampling(self: Arc<Self>) {
+    pub(crate) async fn keep_sampling(self: Arc<Self>, reports_metrics: bool) {
         let mut ticks = tokio::time::interval(SAMPLE_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            let snapshot = {
-                let mut history = self.history.lock();
-                let (snapshot, sample) = self.observe(&mut history);
-                self.forget_finished(&mut history, &sample);
-                history.samples.push_back(sample);
-                if history.samples.len() > SAMPLES_KEPT {
-                    history.samples.pop_front();
-                }
-                snapshot
-            };
-            metrics::with_recorder(|recorder| series::publish(&snapshot, recorder));
+            if reports_metrics {
+                let snapshot = self.snapshot();
+                metrics::with_recorder(|recorder| series::publish(&snapshot, recorder));
+            }
+            self.add_sample(&mut self.history.lock());
+        }
+    }
+
+    fn add_sample(&self, history: &mut History) {
+        let (now, (lanes, departed)) = (Instant::now(), self.flow.census());
+        let open = lanes.iter().map(|lane| (lane.key(), lane.meter(|meter| meter.counters)));
+        let sample = self.sample(open, &departed, history, now);
+        self.forget_finished(history, &sample);
+        history.samples.push_back(sample);
+        if history.samples.len() > SAMPLES_KEPT {
+            history.samples.pop_front();
         }
     }
 
     /// A shard is forgotten only once a sample has its last figures.
     fn forget_finished(&self, history: &mut History, sample: &Sample) {
         let scan = self.last_scan();
-        let unfinished = scan.iter().flat_map(|scan| &scan.rows).filter(|row| !row.lease.is_finished());
-        let unfinished: HashSet<_> = unfinished.map(|row| &row.lease.key).collect();
+        // Lazy, since mostly no shard has departed.
+        let unfinished = LazyCell::new(|| {
+            let rows = scan.iter().flat_map(|scan| &scan.rows).filter(|row| !row.lease.is_finished());
+            rows.map(|row| &row.lease.key).collect::<HashSet<_>>()
+        });
         for meter in self.flow.forget(|key, meter| !unfinished.contains(key) && meter.accounted <= sample.at)
         {
             history.forgotten.add(&meter.counters);
         }
     }
 
-    pub(crate) fn snapshot(&self) -> Snapshot {
-        self.observe(&mut self.history.lock()).0
-    }
-
-    fn sample(
+    fn sample<'a>(
         &self,
-        lanes: &Lanes<'_>,
-        departed: &BTreeMap<ShardKey, Meter>,
-        history: &History,
+        open: impl Iterator<Item = (&'a ShardKey, Counters)>,
+        departed: &'a BTreeMap<ShardKey, Meter>,
+        history: &mut History,
         at: Instant,
     ) -> Sample {
-        let meters = lanes.iter().map(|(key, lane)| (*key, &lane.meter)).chain(departed);
-        let shards: HashMap<_, _> = meters.map(|(key, meter)| (key.clone(), meter.counters)).collect();
+        let all = open.chain(departed.iter().map(|(key, meter)| (key, meter.counters)));
+        let shards: HashMap<_, _> = all.map(|(key, counters)| (key.clone(), counters)).collect();
         let mut total = history.forgotten;
         shards.values().for_each(|counters| total.add(counters));
+        history.incidents.update(&shards);
         Sample { at, shards, total, idle: self.flow.idle_time() }
     }
 
-    fn observe(&self, history: &mut History) -> (Snapshot, Sample) {
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let mut history = self.history.lock();
         let (now, scan, (lanes, departed)) = (Instant::now(), self.last_scan(), self.flow.census());
         let lanes: Lanes<'_> = lanes.iter().map(|lane| (lane.key(), lane.sample())).collect();
-        let sample = self.sample(&lanes, &departed, history, now);
-        history.incidents.update(&sample.shards);
+        let open = lanes.iter().map(|(key, lane)| (*key, lane.meter.counters));
+        let sample = self.sample(open, &departed, &mut history, now);
 
         let before = history.samples.front().unwrap_or(&sample);
         let elapsed = (sample.at - before.at).max(Duration::from_millis(1));
@@ -193,7 +200,7 @@ impl Observer {
         let evidence = Evidence { snapshot: &snapshot, held, incidents, sink, sink_idle, late_after, error };
         let Diagnosis { bottleneck, summary, findings } = evidence.diagnose();
         (snapshot.bottleneck, snapshot.summary, snapshot.findings) = (bottleneck, summary, findings);
-        (snapshot, sample)
+        snapshot
     }
 
     /// All of a snapshot but its diagnosis.

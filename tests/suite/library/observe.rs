@@ -139,3 +139,17 @@ async fn metrics_reach_the_facades_recorder() {
     let series = r#"kinesis_fanout_records_total{stream="orders",shard="shardId-000000000000"} 3"#;
     until("they are recorded", || recorder.handle().render().contains(series)).await;
 }
+
+#[tokio::test]
+async fn a_consumer_can_keep_its_metrics_from_the_facade() {
+    let (kinesis, recorder) = (Kinesis::new(1).await, PrometheusBuilder::new().build_recorder());
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    kinesis.put(0..3);
+    let mut consumer = kinesis.consumer().report_metrics(false).start().await.unwrap();
+    read(&mut consumer, 3).await;
+    // The rate falls only as samples are taken.
+    let handle = consumer.handle();
+    until("the records are counted", || handle.snapshot().throughput.records == 3).await;
+    until("they are history", || handle.snapshot().throughput.records_out_per_second == 0.0).await;
+    assert_eq!(recorder.handle().render(), "");
+}

@@ -60,7 +60,7 @@ impl WorkerOptions {
         // With the old limit most streams still fit, and a failure to connect is reported.
         drop(rlimit::increase_nofile_limit(OPEN_FILES));
         let listener = OptionFuture::from(self.listen.map(Listener::bind)).await.transpose()?;
-        let consumer = builder.spawn().map_err(Usage::if_config)?;
+        let consumer = builder.report_metrics(false).spawn().map_err(Usage::if_config)?;
         let handle = consumer.handle();
         if let Some(listener) = listener {
             tracing::info!("the dashboard is at {}", listener.serve(&handle)?);
