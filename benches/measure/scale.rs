@@ -64,25 +64,28 @@ pub async fn ten_times_the_work() {
 
 /// The same work for each shard: ten records of 1 KiB.
 pub async fn ten_times_the_shards() {
-    println!("| Checkpoints | 1,000 shards, CPU s | 10,000 shards, CPU s | Ratio |\n|---|--:|--:|--:|");
+    println!(
+        "| Checkpoints | 1,000 shards, CPU s | 10,000 shards, CPU s | Ratio | With ten times the budget | Ratio |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|");
     let start = async |shards: usize| {
         let server = Server::start(shards, |rules| rules.heartbeat = Duration::from_secs(5)).await;
         let data = payload(1024);
         server.fill(10 * shards, |_| data.clone());
         server
     };
-    let servers = [start(1000).await, start(10_000).await];
+    let (few, many) = (start(1000).await, start(10_000).await);
     for (store, options) in [("None", ""), ("SQLite", "--app app --checkpoints ./leases.db")] {
-        let commands = servers.each_ref().map(|server| {
+        let commands = [(&few, 256), (&many, 256), (&many, 2560)].map(|(server, budget_mib)| {
             // Each run has a store of its own, and all the open files that it wants.
             let mut command = server.client("/bin/sh");
             command.args(["-c", r#"mkdir $$ && cd $$ && exec "$@""#, "sh"]).arg(program());
             command.args(["consume", STREAM, "--from", "trim-horizon", "--sink", "null", "--max-records"]);
             command.arg((10 * server.shards.len()).to_string()).args(options.split_whitespace());
-            command.current_dir(server.path(""));
+            command.arg(format!("--max-memory={budget_mib}MiB")).current_dir(server.path(""));
             command
         });
-        let [few, many] = medians(commands).await.map(|usage| usage.cpu_seconds);
-        println!("| {store} | {few:.2} | {many:.2} | {:.1} |", many / few);
+        let [few, many, roomy] = medians(commands).await.map(|usage| usage.cpu_seconds);
+        println!("| {store} | {few:.2} | {many:.2} | {:.1} | {roomy:.2} | {:.1} |", many / few, roomy / few);
     }
 }

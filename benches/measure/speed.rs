@@ -90,20 +90,23 @@ pub async fn against_an_earlier_build() {
 
 /// With all cores open to both, since the client has to have two.
 pub async fn on_two_threads() {
-    println!(
-        "| Records | A second, on one thread | On two | Ratio | Cores used by two |\n|---|--:|--:|--:|--:|"
-    );
-    for workload in WORKLOADS {
+    const FILTER_INTO_FOLDER: &str = r#"--sink ./out --jq .data|split(",")|length"#;
+    println!("| Records | Job | A second, on one thread | On two | Ratio | Cores used by two |");
+    println!("|---|---|--:|--:|--:|--:|");
+    let [small, medium, ..] = WORKLOADS;
+    // The filter is slow enough for the server to need little of a core.
+    let few = Workload { records: medium.records / 4, ..medium };
+    for (workload, job) in [(small, "--sink null"), (medium, "--sink null"), (few, FILTER_INTO_FOLDER)] {
         let (server, Workload { name, records, .. }) = (prepare(&workload).await, workload);
-        let command =
-            |threads| server.product(&format!("--max-records {records} --sink null --threads {threads}"));
+        let command = |threads| {
+            let mut command = server.product(&format!("--max-records {records} {job} --threads {threads}"));
+            command.current_dir(server.path(""));
+            command
+        };
         let [one, two] = medians([1, 2].map(command)).await;
         let [slow, fast] = [one, two].map(|usage| records as f64 / usage.seconds);
-        println!(
-            "| {name} | {slow:.0} | {fast:.0} | {:.2} | {:.2} |",
-            fast / slow,
-            two.cpu_seconds / two.seconds
-        );
+        let cores = two.cpu_seconds / two.seconds;
+        println!("| {name} | `{job}` | {slow:.0} | {fast:.0} | {:.2} | {cores:.2} |", fast / slow);
     }
 }
 
