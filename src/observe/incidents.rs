@@ -1,9 +1,6 @@
 //! What went wrong a short while ago. A dead letter takes an instant, and must outlast it on screen.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use strum::VariantArray;
 use tokio::time::Instant;
@@ -43,7 +40,7 @@ pub(super) struct Tally {
 pub(super) struct Incidents(BTreeMap<(Incident, ShardKey), Tally>);
 
 impl Incidents {
-    pub(super) fn update(&mut self, shards: &HashMap<ShardKey, Counters>) {
+    pub(super) fn update(&mut self, shards: &BTreeMap<ShardKey, Counters>) {
         let latest = Instant::now();
         self.0.retain(|(_, key), tally| shards.contains_key(key) || latest - tally.latest < REMEMBERED);
         for (key, counters) in shards {
@@ -71,7 +68,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_incident_outlasts_its_shard_and_is_forgotten_unless_it_recurs() {
         let with = |dead_lettered| {
-            HashMap::from([(ShardKey::new("s", "0"), Counters { dead_lettered, ..Counters::default() })])
+            BTreeMap::from([(ShardKey::new("s", "0"), Counters { dead_lettered, ..Counters::default() })])
         };
         let mut incidents = Incidents::default();
         for (shards, expected) in [
@@ -80,8 +77,8 @@ mod tests {
             (with(1), Some(1)),
             (with(1), None),
             (with(3), Some(3)),
-            (HashMap::new(), Some(3)),
-            (HashMap::new(), None),
+            (BTreeMap::new(), Some(3)),
+            (BTreeMap::new(), None),
         ] {
             incidents.update(&shards);
             assert_eq!(incidents.recent(Incident::DeadLetter).next().map(|(_, tally)| tally.count), expected);

@@ -3,7 +3,7 @@
 use std::{
     cell::LazyCell,
     cmp::Reverse,
-    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -51,7 +51,8 @@ struct History {
 
 struct Sample {
     at: Instant,
-    shards: HashMap<ShardKey, Counters>,
+    /// A hash table of these would be half empty, and one block of megabytes.
+    shards: BTreeMap<ShardKey, Counters>,
     total: Counters,
     idle: Duration,
 }
@@ -59,7 +60,7 @@ struct Sample {
 impl Observer {
     pub(crate) fn new(worker: Arc<Worker>, api: Arc<Api>, lifecycle: Lifecycle) -> Arc<Self> {
         let none = Counters::default();
-        let first = Sample { at: Instant::now(), shards: HashMap::new(), total: none, idle: Duration::ZERO };
+        let first = Sample { at: Instant::now(), shards: BTreeMap::new(), total: none, idle: Duration::ZERO };
         Arc::new(Self {
             flow: worker.flow.clone(),
             worker,
@@ -149,7 +150,7 @@ impl Observer {
         at: Instant,
     ) -> Sample {
         let all = open.chain(departed.iter().map(|(key, meter)| (key, meter.counters)));
-        let shards: HashMap<_, _> = all.map(|(key, counters)| (key.clone(), counters)).collect();
+        let shards: BTreeMap<_, _> = all.map(|(key, counters)| (key.clone(), counters)).collect();
         let mut total = history.forgotten;
         shards.values().for_each(|counters| total.add(counters));
         history.incidents.update(&shards);
