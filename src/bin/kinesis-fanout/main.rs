@@ -13,7 +13,7 @@ mod signals;
 mod stderr;
 mod terminal;
 
-use std::{io, process::ExitCode};
+use std::{hint::black_box, io, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use commands::Command;
@@ -42,6 +42,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    keep_room_for_a_few_events();
     let matches = environment::clean(Cli::command()).get_matches();
     let Cli { command, aws, log } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     log.install();
@@ -56,6 +57,12 @@ fn main() -> ExitCode {
     };
     stderr::flush();
     code
+}
+
+/// glibc keeps free memory only up to twice the largest block that it has unmapped: see mallopt(3).
+/// If that block is an event, pages go back to the system all the time, to be faulted in for the next.
+fn keep_room_for_a_few_events() {
+    drop(black_box(Vec::<u8>::with_capacity(4 << 20)));
 }
 
 fn run(command: Command, aws: &AwsOptions) -> anyhow::Result<()> {
