@@ -93,6 +93,7 @@ impl Record {
     }
 
     /// The sequence number, in decimal. The sub-records of an aggregate share one.
+    #[inline]
     pub fn sequence_number(&self) -> &str {
         self.text_at(self.sequence_number)
     }
@@ -103,6 +104,7 @@ impl Record {
     }
 
     /// The partition key. Streams that place records by themselves may have none.
+    #[inline]
     pub fn partition_key(&self) -> Option<&str> {
         self.partition_key.map(|span| self.text_at(span))
     }
@@ -150,6 +152,7 @@ impl Record {
         copies
     }
 
+    #[inline]
     fn text_at(&self, span: Span) -> &str {
         self.text.get().and_then(|text| text.get(span.start as usize..span.end as usize)).unwrap_or_default()
     }
