@@ -48,7 +48,7 @@ impl LineReader {
 
     /// Whether [`next_line`](Self::next_line) would return without waiting for a slow pipe.
     pub(crate) fn has_line_at_hand(&self) -> bool {
-        self.input.buffer().trim_ascii_start().contains(&b'\n')
+        memchr::memchr(b'\n', self.input.buffer().trim_ascii_start()).is_some()
     }
 
     pub(crate) fn next_line(&mut self) -> anyhow::Result<Option<Vec<u8>>> {
