@@ -137,7 +137,12 @@ impl Folder {
         let write = || {
             let mut file = BufWriter::with_capacity(BLOCK_BYTES, File::create(&draft)?);
             content.write_to(&mut file)?;
-            file.into_inner()?.sync_all()?;
+            let file = file.into_inner()?;
+            file.sync_all()?;
+            // The next object then takes the same pages, and an archive does not fill the machine's cache.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
+            drop(file);
             reveal(&draft, &path)
         };
         write().inspect_err(|_| drop(fs::remove_file(&draft)))?;

@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    io::{self, BufWriter, Write},
+    io::{self, Write},
     sync::Arc,
 };
 
@@ -157,19 +157,35 @@ impl Packing {
     }
 
     fn convert(&self, lines: &Text) -> io::Result<Text> {
-        let mut blocks = BufWriter::with_capacity(BLOCK_BYTES, Blocks(Text::default()));
+        let mut blocks = Blocks::default();
         self.container.write(lines, self.compression, &mut blocks)?;
-        Ok(blocks.into_inner().map_err(io::IntoInnerError::into_error)?.0)
+        blocks.last.shrink_to_fit();
+        blocks.end_block();
+        Ok(blocks.full)
     }
 }
 
 /// Blocks, since a vector that doubles would take twice what the budget was charged.
-struct Blocks(Text);
+#[derive(Default)]
+struct Blocks {
+    full: Text,
+    last: Vec<u8>,
+}
+
+impl Blocks {
+    fn end_block(&mut self) {
+        self.full.append(&Bytes::from(std::mem::take(&mut self.last)).into());
+    }
+}
 
 impl Write for Blocks {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.append(&Bytes::copy_from_slice(bytes).into());
-        Ok(bytes.len())
+        if self.last.len() == BLOCK_BYTES {
+            self.end_block();
+        }
+        let room = BLOCK_BYTES - self.last.len();
+        self.last.reserve_exact(room);
+        self.last.write(&bytes[..bytes.len().min(room)])
     }
 
     fn flush(&mut self) -> io::Result<()> {

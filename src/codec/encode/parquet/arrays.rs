@@ -1,6 +1,6 @@
 //! From cells to Arrow's arrays, of which the `parquet` crate makes the levels of nesting.
 
-use std::sync::Arc;
+use std::{mem::replace, sync::Arc};
 
 use arrow_array::{
     ArrayRef, BinaryArray, BooleanArray, FixedSizeBinaryArray, Float32Array, Float64Array, Int32Array,
@@ -11,6 +11,9 @@ use arrow_schema::{ArrowError, DataType};
 use bytes::Buf;
 
 use super::{PRESENT, schema::WIDE_DECIMAL_BYTES};
+
+const MOST_KEPT_BYTES: usize = 128 << 10;
+const MOST_KEPT_OFFSETS: usize = 1024;
 
 pub(super) struct ArrayBuilder<'a> {
     kind: &'a DataType,
@@ -77,10 +80,15 @@ impl<'a> ArrayBuilder<'a> {
         }
     }
 
-    pub(super) fn finish(mut self) -> Result<ArrayRef, ArrowError> {
-        let mut inner = self.inner.into_iter().map(Self::finish).collect::<Result<Vec<_>, _>>()?;
-        let (values, offsets, nulls) =
-            (Buffer::from(self.values), self.offsets.finish(), self.nulls.finish());
+    /// Gives the cells so far.
+    pub(super) fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
+        let mut inner = self.inner.iter_mut().map(Self::finish).collect::<Result<Vec<_>, _>>()?;
+        // A buffer that grows is copied each time, and the next batch will be much like this one.
+        let room = MutableBuffer::new((self.values.len() + self.values.len() / 8).min(MOST_KEPT_BYTES));
+        let values = Buffer::from(replace(&mut self.values, room));
+        let offsets =
+            replace(&mut self.offsets, OffsetBufferBuilder::new(self.nulls.len().min(MOST_KEPT_OFFSETS)));
+        let (offsets, nulls) = (offsets.finish(), self.nulls.finish());
         Ok(match self.kind {
             DataType::List(item) => {
                 Arc::new(ListArray::try_new(item.clone(), offsets, inner.remove(0), nulls)?)

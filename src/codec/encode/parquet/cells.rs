@@ -98,6 +98,7 @@ impl<'a> Cells<'a> {
     }
 
     /// A column of the row, or a member of a struct.
+    #[inline(always)]
     pub(super) fn member(
         &mut self,
         plan: &Plan,

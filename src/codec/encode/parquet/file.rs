@@ -85,6 +85,7 @@ fn write_row_group(
     let mut group = file.next_row_group()?;
     for fields in schema.fields().chunks(COLUMNS_IN_A_PASS) {
         let (mut writers, mut rest) = (Vec::<ArrowColumnWriter>::new(), &mut rows[..]);
+        let mut arrays: Vec<_> = fields.iter().map(|field| ArrayBuilder::new(field.data_type())).collect();
         while !rest.is_empty() {
             let mut cells = 0;
             let fitting = rest.iter().take(BATCH_ROWS).take_while(|(_, more)| {
@@ -93,8 +94,7 @@ fn write_row_group(
             });
             let count = fitting.count();
             let (batch, mut first) = (rest.split_off_mut(..count).unwrap_or_default(), 0);
-            for field in fields {
-                let mut array = ArrayBuilder::new(field.data_type());
+            for (field, array) in fields.iter().zip(&mut arrays) {
                 batch.iter_mut().try_for_each(|(row, _)| array.take(row)).ok_or_else(cut_short)?;
                 let leaves = compute_leaves(field, &array.finish()?)?;
                 writers.extend(waiting.by_ref().take((first + leaves.len()).saturating_sub(writers.len())));
