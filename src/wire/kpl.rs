@@ -239,27 +239,28 @@ impl Aggregate {
     }
 
     pub(super) fn skip_through(&mut self, sub_sequence_number: u64) {
-        while u64::from(self.next_number) <= sub_sequence_number && self.next().is_some() {}
+        let count = sub_sequence_number.saturating_add(1).saturating_sub(self.next_number.into());
+        self.unpack(usize::try_from(count).unwrap_or(usize::MAX), drop);
     }
-}
 
-impl Iterator for Aggregate {
-    type Item = Record;
-
-    fn next(&mut self) -> Option<Record> {
+    /// Gives the next sub-records, `most` at most. Those that an iterator returned would each be moved twice.
+    #[inline]
+    pub(super) fn unpack(&mut self, most: usize, mut each: impl FnMut(Record)) {
         let whole = &self.outer.data;
-        let mut rest = whole.get(self.offset..).filter(|_| self.records_left() > 0)?;
-        let sub = next_sub_record(&mut rest)?;
-        let record = Record {
-            data: whole.slice_ref(sub.data),
-            text: self.outer.text.clone(),
-            partition_key: self.keys.get(sub.partition_key).copied(),
-            sub_sequence_number: self.next_number,
-            ..self.outer
-        };
+        let mut rest = whole.get(self.offset..).unwrap_or_default();
+        for _ in 0..most.min(self.records_left()) {
+            let Some(sub) = next_sub_record(&mut rest) else { break };
+            let start = sub.data.as_ptr().addr() - whole.as_ptr().addr();
+            each(Record {
+                data: whole.slice(start..start + sub.data.len()),
+                text: self.outer.text.clone(),
+                partition_key: self.keys.get(sub.partition_key).copied(),
+                sub_sequence_number: self.next_number,
+                ..self.outer
+            });
+            self.next_number += 1;
+            self.data_bytes_left -= sub.data.len();
+        }
         self.offset = whole.len() - rest.len();
-        self.next_number += 1;
-        self.data_bytes_left -= record.data.len();
-        Some(record)
     }
 }
