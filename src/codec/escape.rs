@@ -26,6 +26,7 @@ static SHUFFLES: [[u8; 2 * GROUP]; 256] = {
 };
 
 /// Appends `text` with its quotes.
+#[inline]
 pub(crate) fn escape_into(text: &str, out: &mut Vec<u8>) {
     out.push(b'"');
     escape_inside(text.as_bytes(), out);
@@ -33,29 +34,37 @@ pub(crate) fn escape_into(text: &str, out: &mut Vec<u8>) {
 }
 
 /// Without the quotes. The bytes may begin or end inside a character.
+#[inline]
 pub(super) fn escape_inside(mut rest: &[u8], out: &mut Vec<u8>) {
-    while rest.len() >= BLOCK {
-        let (blocks, start) = (rest[..rest.len().min(STRETCH)].as_chunks::<BLOCK>().0, out.len());
+    while let Some(first) = rest.first_chunk::<BLOCK>() {
+        let (stretch, start) = (&rest[..rest.len().min(STRETCH)], out.len());
         // Room is cleared only for a stretch that will use it.
-        let (taken, written) = if has_controls(&blocks[0]) {
+        let (taken, written) = if has_controls(first) {
             (0, 0)
         } else {
-            out.resize(start + 2 * BLOCK * blocks.len(), 0);
-            dispatch!(Level::new(), simd => escape_blocks(simd, blocks, &mut out[start..]))
+            out.resize(start + 2 * stretch.len(), 0);
+            dispatch!(Level::new(), simd => escape_blocks(simd, stretch, &mut out[start..]))
         };
         out.truncate(start + written);
-        let stopped = if taken < BLOCK * blocks.len() { BLOCK } else { 0 };
-        escape_bytes(&rest[taken..taken + stopped], out);
-        rest = &rest[taken + stopped..];
+        let end = stretch.len().min(taken + BLOCK);
+        escape_bytes(&rest[taken..end], out);
+        rest = &rest[end..];
     }
     escape_bytes(rest, out);
 }
 
-fn has_controls(bytes: &[u8]) -> bool {
+fn has_controls(bytes: &[u8; BLOCK]) -> bool {
     bytes.iter().fold(false, |any, byte| any | (*byte < b' '))
 }
 
-fn escape_bytes(mut rest: &[u8], out: &mut Vec<u8>) {
+#[inline(always)]
+fn escape_bytes(rest: &[u8], out: &mut Vec<u8>) {
+    if !rest.is_empty() {
+        escape_one_by_one(rest, out);
+    }
+}
+
+fn escape_one_by_one(mut rest: &[u8], out: &mut Vec<u8>) {
     while let Some(at) = Some(plain_prefix(rest)).filter(|at| *at < rest.len()) {
         out.extend_from_slice(&rest[..at]);
         match rest[at] {
@@ -77,20 +86,24 @@ fn escape_bytes(mut rest: &[u8], out: &mut Vec<u8>) {
 
 /// Stops at a block with a control character. Returns how many bytes it took, and how many it wrote.
 #[inline(always)]
-fn escape_blocks<S: Simd>(simd: S, blocks: &[[u8; BLOCK]], out: &mut [u8]) -> (usize, usize) {
+fn escape_blocks<S: Simd>(simd: S, text: &[u8], out: &mut [u8]) -> (usize, usize) {
     let (mut taken, mut written) = (0, 0);
-    for block in blocks {
-        let bytes = u8x32::from_slice(simd, block);
+    while taken < text.len() {
+        // The last block overlaps the one before it, and writes the same again.
+        let start = taken.min(text.len() - BLOCK);
+        let bytes = u8x32::from_slice(simd, &text[start..start + BLOCK]);
         if bytes.simd_lt(b' ').any_true() {
             break;
         }
         let sets = (bytes.simd_eq(b'"') | bytes.simd_eq(b'\\')).to_bitmask() as u32;
+        let overlap = taken - start;
+        written -= overlap + (sets & ((1 << overlap) - 1)).count_ones() as usize;
         let room = &mut out[written..written + 2 * BLOCK];
         match sets {
             0 => bytes.store_slice(&mut room[..BLOCK]),
             _ => add_backslashes(simd, bytes, sets, room),
         }
-        (taken, written) = (taken + BLOCK, written + BLOCK + sets.count_ones() as usize);
+        (taken, written) = (start + BLOCK, written + BLOCK + sets.count_ones() as usize);
     }
     (taken, written)
 }

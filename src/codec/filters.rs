@@ -8,7 +8,7 @@ use super::{
     filter::{Filter, Member, Reads, Value},
     partition::Partition,
     time::Written,
-    walk::{as_text, is_json},
+    walk::{Outline, as_text, is_json},
 };
 use crate::clock::format_time;
 
@@ -118,6 +118,11 @@ impl Filters {
         self.has_order() || self.deletion.is_some()
     }
 
+    /// Without one, a line's time follows its size.
+    pub(super) fn has_program(&self) -> bool {
+        self.all().count() > usize::from(self.condition.as_ref().is_some_and(Filter::is_formula))
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.all().next().is_none()
     }
@@ -135,9 +140,21 @@ impl Filters {
         }
         let reads =
             self.reads.get_or_init(|| self.all().map(Filter::reads).fold(Reads::default(), Reads::and));
-        let error = line.record.error();
-        let input = value_of(line, reads, error)?;
-        if !self.condition.as_ref().map_or(Ok(true), |filter| filter.holds_for(input.clone()))? {
+        let needs_fields = !reads.whole_data || self.condition.as_ref().is_some_and(Filter::is_formula);
+        let object = needs_fields.then(|| object_of(line)).flatten();
+        let verdict = self.condition.as_ref().map_or(Some(true), |filter| filter.holds_for_data(object?));
+        match verdict {
+            Some(false) => return Ok(()),
+            Some(true) if !self.has_program() => {
+                return emit(Output::Line, usual, None);
+            }
+            _ => {}
+        }
+        let (error, object) = (line.record.error(), object.filter(|_| !reads.whole_data));
+        let input = value_of(line, object, reads, error)?;
+        if let (None, Some(filter)) = (verdict, &self.condition)
+            && !filter.holds_for(input.clone())?
+        {
             return Ok(());
         }
         // A line with no output needs no partition or version, and so cannot fail for want of one.
@@ -164,7 +181,8 @@ impl Filters {
         let Some(transform) = &self.transform else { return emit(Output::Line) };
         // A filter that passes its line on must not add a field to what was once refused.
         let hides_error = error.is_some() && !transform.expected_members().iter().any(|name| name == "error");
-        let (input, mut json) = (if hides_error { value_of(line, reads, None)? } else { input }, Vec::new());
+        let (input, mut json) =
+            (if hides_error { value_of(line, object, reads, None)? } else { input }, Vec::new());
         transform.run(input, |value| {
             json.clear();
             value.write_json(&mut json, *room)?;
@@ -193,9 +211,21 @@ fn version_of(value: &Value) -> Result<String, FormatError> {
     }
 }
 
-/// The members that [`JsonLines`](super::JsonLines) writes.
+/// The line's data, if that is a JSON object.
+fn object_of<'a>(line: &Line<'a>) -> Option<Outline<'a>> {
+    match &line.content {
+        Content::Doc(doc) if doc.json.starts_with(b"{") => doc.outline().ok(),
+        Content::Payload(data) if data.starts_with(b"{") => {
+            as_text(data).ok().filter(|text| is_json(text)).map(Into::into)
+        }
+        _ => None,
+    }
+}
+
+/// The members that [`JsonLines`](super::JsonLines) writes. Of `object`, only what is read stands for the data.
 fn value_of(
     Line { shard, record, content }: &Line<'_>,
+    object: Option<Outline<'_>>,
     reads: &Reads,
     error: Option<&str>,
 ) -> Result<Value, FormatError> {
@@ -223,13 +253,6 @@ fn value_of(
             let fields = event.extracted_fields.map(|json| ("extracted_fields", Member::Json(json)));
             return Value::line(position().into_iter().chain(members).chain(fields).chain(error));
         }
-    };
-    let object = |json| as_text(json).ok().filter(|json| json.starts_with('{'));
-    let object = match data {
-        _ if reads.whole_data => None,
-        Member::Payload(data) => object(&data[..]).filter(|text| is_json(text)),
-        Member::Json(json) => object(json),
-        _ => None,
     };
     let data = object.map_or(data, |json| Member::Fields(json, &reads.fields));
     if !reads.beyond_data {

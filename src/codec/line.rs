@@ -55,7 +55,7 @@ impl JsonLines {
     pub(crate) fn write_members(&mut self, line: &Line<'_>, text: &mut TextBuilder) {
         self.write_all_but_data(line, &mut text.tail);
         match &line.content {
-            Content::Payload(data) if data.is_ascii() || simdutf8::basic::from_utf8(data).is_ok() => {
+            Content::Payload(data) if is_ascii(data) || simdutf8::basic::from_utf8(data).is_ok() => {
                 text.tail.extend_from_slice(br#","data":"#);
                 text.push_string(data);
             }
@@ -126,6 +126,11 @@ impl JsonLines {
         text.tail.extend_from_slice(b"}\n");
         text.finish()
     }
+}
+
+/// The standard library's takes a small record's last bytes one by one.
+fn is_ascii(data: &[u8]) -> bool {
+    data.iter().fold(0, |all, byte| all | byte).is_ascii()
 }
 
 fn write_event(event: &LogEvent<'_>, out: &mut Vec<u8>) {

@@ -9,6 +9,10 @@ use super::{
 pub(crate) struct Filters {}
 
 impl Filters {
+    pub(super) fn has_program(&self) -> bool {
+        false
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         true
     }

@@ -14,6 +14,8 @@ use crate::model::{Record, ShardKey};
 
 /// A filter that drops nearly everything gives no output to end its job by.
 const JOB_INPUT_BYTES: usize = 4 << 20;
+/// Looking at the clock takes as long as a good part of a quick record.
+const ASKS_EVERY: usize = 16;
 
 /// The way of one shard's records.
 pub(crate) struct Pipeline {
@@ -44,7 +46,8 @@ impl Pipeline {
         goes_on: impl Fn() -> bool,
     ) -> Chunk {
         let (mut input_bytes, may_pack, is_plain) = (0, self.encoder.may_pack(), self.format.is_plain());
-        for record in records {
+        let may_be_slow = self.format.filters.has_program();
+        for (index, record) in records.iter().enumerate() {
             chunk.begin_record(may_pack.then_some(record.data().len()));
             let added =
                 if is_plain { self.add_plain(record, &mut chunk) } else { self.add(record, &mut chunk) };
@@ -61,7 +64,8 @@ impl Pipeline {
                     }
                 }
             }
-            if chunk.is_full() || input_bytes >= JOB_INPUT_BYTES || !goes_on() {
+            let asks = may_be_slow || index % ASKS_EVERY == 0;
+            if chunk.is_full() || input_bytes >= JOB_INPUT_BYTES || (asks && !goes_on()) {
                 break;
             }
         }

@@ -1,30 +1,38 @@
 //! How much of a JSON string stands for itself.
 
-use fearless_simd::{Level, dispatch, prelude::*, u8x32};
+use fearless_simd::{Level, dispatch, prelude::*, u8x16, u8x32, u64x2};
 
-const WORD: usize = 8;
+const HALF: usize = SHORT / 2;
+const SHORT: usize = 16;
 const BLOCK: usize = 32;
 
 /// How many bytes come before a quote, a backslash or a control character.
 #[inline(always)]
 pub(super) fn plain_prefix(bytes: &[u8]) -> usize {
-    // Most strings are short.
-    match bytes.first_chunk().and_then(|word| special_in_word(*word)) {
+    // Most strings are short. The vectors that every processor has need no call.
+    match bytes.first_chunk().and_then(special_in_short) {
         Some(at) => at,
         None => by_blocks(bytes),
     }
 }
 
-fn by_words(bytes: &[u8]) -> usize {
-    let Some(last) = bytes.last_chunk() else {
+fn by_blocks(bytes: &[u8]) -> usize {
+    if let Some(last) = bytes.last_chunk::<BLOCK>() {
+        return dispatch!(Level::new(), simd => {
+            search(bytes, last, #[inline(always)] |block| first_special(u8x32::from_slice(simd, block)))
+        });
+    }
+    if let Some(last) = bytes.last_chunk() {
+        return search(bytes, last, special_in_short);
+    }
+    let (Some(first), Some(last)) = (bytes.first_chunk::<HALF>(), bytes.last_chunk::<HALF>()) else {
         return bytes.iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count();
     };
-    search(bytes, last, |word: &[u8; WORD]| special_in_word(*word))
-}
-
-fn by_blocks(bytes: &[u8]) -> usize {
-    let Some(last) = bytes.last_chunk() else { return by_words(bytes) };
-    dispatch!(Level::new(), simd => search(bytes, last, #[inline(always)] |block| special_in_block(simd, block)))
+    let halves = [*first, *last].map(u64::from_ne_bytes);
+    match dispatch!(Level::baseline(), simd => first_special(u64x2::from_slice(simd, &halves).to_bytes())) {
+        Some(at @ ..HALF) => at,
+        found => bytes.len() + found.unwrap_or(SHORT) - SHORT,
+    }
 }
 
 /// The last piece overlaps the one before it.
@@ -39,19 +47,13 @@ fn search<const N: usize>(bytes: &[u8], last: &[u8; N], find: impl Fn(&[u8; N]) 
 }
 
 #[inline(always)]
-fn special_in_word(word: [u8; WORD]) -> Option<usize> {
-    const ONES: u64 = u64::MAX / 255;
-    let word = u64::from_le_bytes(word);
-    let below = |word: u64, bound: u64| word.wrapping_sub(ONES * bound) & !word & (ONES << 7);
-    let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-    let found = below(word, 0x20) | equal(b'"') | equal(b'\\');
-    (found != 0).then(|| found.trailing_zeros() as usize / 8)
+fn special_in_short(piece: &[u8; SHORT]) -> Option<usize> {
+    dispatch!(Level::baseline(), simd => first_special(u8x16::from_slice(simd, piece)))
 }
 
 #[inline(always)]
-fn special_in_block<S: Simd>(simd: S, block: &[u8; BLOCK]) -> Option<usize> {
-    let bytes = u8x32::from_slice(simd, block);
-    let found = (bytes.simd_lt(b' ') | bytes.simd_eq(b'"') | bytes.simd_eq(b'\\')).to_bitmask() as u32;
+fn first_special<S: Simd>(bytes: impl SimdInt<S, Element = u8>) -> Option<usize> {
+    let found = (bytes.simd_lt(b' ') | bytes.simd_eq(b'"') | bytes.simd_eq(b'\\')).to_bitmask();
     (found != 0).then(|| found.trailing_zeros() as usize)
 }
 

@@ -7,7 +7,7 @@ use jiff::{
     tz::Offset,
 };
 
-const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
+const EPOCH: Date = Date::constant(1970, 1, 1);
 const LONGEST: usize = 128;
 /// Of nginx and Apache, JavaScript, Twitter and git.
 const SPELLINGS: [&str; 4] =
@@ -76,14 +76,15 @@ impl Written {
 
     /// As if its offset were zero.
     pub(super) fn local_micros(self) -> i64 {
-        self.date.to_datetime(self.time.unwrap_or_default()).duration_since(EPOCH).as_nanos().div_euclid(1000)
-            as i64
+        let time = self.time.unwrap_or_default().duration_since(Time::midnight());
+        (self.date.duration_since(EPOCH).as_secs() + time.as_secs()) * 1_000_000
+            + i64::from(time.subsec_micros())
     }
 
     /// Since 1970, if it says no more than a date.
     pub(super) fn days(self) -> Option<i32> {
         (self.time.unwrap_or_default() == Time::midnight() && self.offset.is_none_or(Offset::is_zero))
-            .then(|| (self.date.duration_since(EPOCH.date()).as_hours() / 24) as i32)
+            .then(|| (self.date.duration_since(EPOCH).as_hours() / 24) as i32)
     }
 }
 

@@ -14,11 +14,42 @@ pub(crate) fn is_json(text: &str) -> bool {
     serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
 }
 
+/// Where a field of a compact object has its colon, and where its value ends.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Mark {
+    pub(crate) colon: u32,
+    pub(crate) end: u32,
+}
+
+/// JSON, with what its check has noted: the marks of an object's first fields, which are not sought again.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outline<'a> {
+    pub(crate) json: &'a str,
+    pub(crate) marks: &'a [Mark],
+}
+
+impl<'a> From<&'a str> for Outline<'a> {
+    fn from(json: &'a str) -> Self {
+        Self { json, marks: &[] }
+    }
+}
+
 /// Gives each field's name, in its quotes, and its JSON. `None` if it is not an object.
 #[inline]
-pub(crate) fn each_field<'a>(json: &'a str, mut each: impl FnMut(&'a str, &'a str)) -> Option<()> {
+pub(crate) fn each_field<'a>(
+    object: impl Into<Outline<'a>>,
+    mut each: impl FnMut(&'a str, &'a str),
+) -> Option<()> {
+    let Outline { json, marks } = object.into();
     let mut cursor = Cursor { json, at: 0 };
-    cursor.take(b'{')?;
+    for mark in marks {
+        let (colon, end) = (mark.colon as usize, mark.end as usize);
+        each(json.get(cursor.at + 1..colon)?, json.get(colon + 1..end)?);
+        cursor.at = end;
+    }
+    if marks.is_empty() {
+        cursor.take(b'{')?;
+    }
     while cursor.take(b'}').is_none() {
         cursor.take(b',');
         let name = cursor.value()?;
@@ -133,7 +164,7 @@ mod tests {
             let json = String::from_utf8_lossy(&edited(seed.as_bytes(), &edits)).into_owned();
             match serde_json::from_str::<Value>(&json) {
                 Ok(value) => prop_assert_eq!(rebuilt(&json), value),
-                Err(_) => _ = (each_field(&json, |_, _| {}), each_element(&json, |_| {})),
+                Err(_) => _ = (each_field(&*json, |_, _| {}), each_element(&json, |_| {})),
             }
         }
     }

@@ -51,7 +51,7 @@ pub(super) struct Dms;
 
 impl Decode for Dms {
     fn decode(&self, data: &[u8], docs: &mut Docs<'_>) -> Result<(), DecodeError> {
-        each_value(data, |json| push_message(json, docs))
+        each_value(data, |value| push_message(value.json, docs))
     }
 }
 

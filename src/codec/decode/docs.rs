@@ -3,7 +3,10 @@ use std::{fmt, io};
 use serde::Serialize;
 
 use super::{Change, DecodeError, finite::Finite};
-use crate::codec::FormatError;
+use crate::codec::{
+    FormatError,
+    walk::{Outline, as_text},
+};
 
 /// One of a record's documents.
 #[derive(Clone, Copy, Debug)]
@@ -11,6 +14,15 @@ pub(crate) struct Doc<'a> {
     /// Valid JSON, with no line break in it. A string may hold the escape of a lone surrogate.
     pub(crate) json: &'a [u8],
     pub(crate) change: Option<&'a Change<'a>>,
+    /// The same JSON, from a decoder that had it as text.
+    outline: Option<Outline<'a>>,
+}
+
+impl<'a> Doc<'a> {
+    #[inline]
+    pub(crate) fn outline(&self) -> Result<Outline<'a>, FormatError> {
+        self.outline.map_or_else(|| as_text(self.json).map(Into::into), Ok)
+    }
 }
 
 /// Takes a record's documents, in order.
@@ -60,12 +72,17 @@ impl<'a> Docs<'a> {
 
     pub(crate) fn push_json(&mut self, json: &[u8]) -> Result<(), DecodeError> {
         self.limit.check(json.len())?;
-        Ok((self.each)(Doc { json, change: None })?)
+        Ok((self.each)(Doc { json, change: None, outline: None })?)
+    }
+
+    pub(super) fn push_outline(&mut self, outline: Outline<'_>) -> Result<(), DecodeError> {
+        self.limit.check(outline.json.len())?;
+        Ok((self.each)(Doc { json: outline.json.as_bytes(), change: None, outline: Some(outline) })?)
     }
 
     pub(crate) fn push_change(&mut self, json: &[u8], change: &Change<'_>) -> Result<(), DecodeError> {
         self.limit.check(json.len().max(change.before.map_or(0, <[u8]>::len)))?;
-        Ok((self.each)(Doc { json, change: Some(change) })?)
+        Ok((self.each)(Doc { json, change: Some(change), outline: None })?)
     }
 }
 

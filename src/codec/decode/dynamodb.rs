@@ -10,6 +10,7 @@ use super::{
     json::{each_value, is_number},
     raw::{Members, Text, parse, write_each},
 };
+use crate::codec::walk::Outline;
 
 /// DynamoDB itself allows 32 levels.
 const DEEPEST: usize = 40;
@@ -70,7 +71,7 @@ pub(super) struct DynamoDb;
 
 impl Decode for DynamoDb {
     fn decode(&self, data: &[u8], docs: &mut Docs<'_>) -> Result<(), DecodeError> {
-        each_value(data, |json| {
+        each_value(data, |Outline { json, .. }| {
             let event: Event<'_> =
                 parse(json).ok_or_else(|| invalid("`eventName` or `dynamodb` is missing or wrong"))?;
             let images = &event.dynamodb;

@@ -1,196 +1,218 @@
 //! Splits text into JSON values, checks them, and takes out their spacing. It does not recurse.
 
-use super::{Decode, DecodeError, Docs, as_text, without_bom};
-use crate::codec::plain::plain_prefix;
+use std::ops::Range;
+
+use super::{Decode, DecodeError, Docs, as_text};
+use crate::codec::{
+    plain::plain_prefix,
+    walk::{Mark, Outline},
+};
+
+const SPACING: [char; 4] = [' ', '\n', '\r', '\t'];
+const MOST_MARKS: usize = 48;
 
 pub(super) struct Json;
 
 impl Decode for Json {
     fn decode(&self, data: &[u8], docs: &mut Docs<'_>) -> Result<(), DecodeError> {
-        each_value(data, |json| docs.push_json(json.as_bytes()))
+        each_value(data, |value| docs.push_outline(value))
     }
 }
 
 /// Calls `each` with every value, made compact.
 pub(super) fn each_value(
     data: &[u8],
-    mut each: impl FnMut(&str) -> Result<(), DecodeError>,
+    mut each: impl FnMut(Outline<'_>) -> Result<(), DecodeError>,
 ) -> Result<(), DecodeError> {
-    let text = as_text(data)?;
-    let mut scanner = Scanner { text, at: 0, kept_from: 0, rewritten: String::new(), closers: Vec::new() };
-    loop {
-        let rest = without_bom(text[scanner.at..].trim_start_matches(SPACING)).trim_start_matches(SPACING);
-        if rest.is_empty() {
-            return Ok(());
+    let (text, marks) = (as_text(data)?, &mut [Mark::default(); MOST_MARKS]);
+    let mut rest = text;
+    while !rest.is_empty() {
+        if let Some(after) = rest.strip_prefix(SPACING).or_else(|| rest.strip_prefix('\u{feff}')) {
+            rest = after;
+            continue;
         }
-        scanner.at = text.len() - rest.len();
-        scanner.kept_from = scanner.at;
-        scanner.rewritten.clear();
-        scanner.value().ok_or_else(|| scanner.error())?;
-        let kept = &text[scanner.kept_from..scanner.at];
-        if scanner.rewritten.is_empty() {
-            each(kept)?;
-        } else {
-            scanner.rewritten.push_str(kept);
-            each(&scanner.rewritten)?;
-        }
+        let mut scanner = Scanner { text: rest, kept_from: 0, rewritten: String::new(), marks, fields: 0 };
+        let end = scanner.value().map_err(|Stop(at)| match at < rest.len() {
+            true => DecodeError::invalid(format_args!(
+                "it is not valid JSON (byte {})",
+                text.len() - rest.len() + at + 1
+            )),
+            false => DecodeError::invalid("it is not valid JSON: it is cut short"),
+        })?;
+        each(scanner.outline(end))?;
+        rest = &rest[end..];
     }
+    Ok(())
 }
 
-const SPACING: [char; 4] = [' ', '\n', '\r', '\t'];
+/// Where the text ceases to be JSON.
+struct Stop(usize);
 
+/// Its methods take a place in the text, and return the place after what they have read.
 struct Scanner<'a> {
     text: &'a str,
-    at: usize,
     /// The value so far is `rewritten`, and then the text from here. A compact value is never copied.
     kept_from: usize,
     rewritten: String,
-    /// The brackets that are still to come.
-    closers: Vec<u8>,
+    marks: &'a mut [Mark; MOST_MARKS],
+    /// Those of the outermost object that have ended.
+    fields: usize,
 }
 
 impl Scanner<'_> {
-    fn error(&self) -> DecodeError {
-        if self.at >= self.text.len() {
-            return DecodeError::invalid("it is not valid JSON: it is cut short");
+    fn outline(&mut self, end: usize) -> Outline<'_> {
+        let mut json = &self.text[self.kept_from..end];
+        if !self.rewritten.is_empty() {
+            self.rewritten.push_str(json);
+            json = &self.rewritten;
         }
-        DecodeError::invalid(format_args!("it is not valid JSON (byte {})", self.at + 1))
+        let marked = if u32::try_from(json.len()).is_ok() { self.fields.min(MOST_MARKS) } else { 0 };
+        Outline { json, marks: &self.marks[..marked] }
     }
 
-    fn peek(&self) -> Option<u8> {
-        self.text.as_bytes().get(self.at).copied()
-    }
-
-    fn take(&mut self, byte: u8) -> bool {
-        let is_next = self.peek() == Some(byte);
-        self.at += usize::from(is_next);
-        is_next
-    }
-
-    fn skip_while(&mut self, matches: impl Fn(u8) -> bool) -> usize {
-        let count = self.text.as_bytes()[self.at..].iter().take_while(|byte| matches(**byte)).count();
-        self.at += count;
-        count
-    }
-
-    /// Puts `new` in place of the text from `start` to here.
-    fn replace(&mut self, start: usize, new: &str) {
-        self.rewritten.push_str(&self.text[self.kept_from..start]);
+    fn replace(&mut self, old: Range<usize>, new: &str) -> usize {
+        self.rewritten.push_str(&self.text[self.kept_from..old.start]);
         self.rewritten.push_str(new);
-        self.kept_from = self.at;
-    }
-
-    #[inline]
-    fn drop_spacing(&mut self) {
-        if self.peek().is_some_and(|byte| byte <= b' ') {
-            let start = self.at;
-            self.skip_while(|byte| matches!(byte, b' ' | b'\n' | b'\r' | b'\t'));
-            self.replace(start, "");
-        }
-    }
-
-    fn value(&mut self) -> Option<()> {
-        loop {
-            match self.peek()? {
-                opener @ (b'{' | b'[') => {
-                    let closer = if opener == b'{' { b'}' } else { b']' };
-                    self.at += 1;
-                    self.drop_spacing();
-                    if !self.take(closer) {
-                        self.closers.push(closer);
-                        self.begin_item(closer)?;
-                        continue;
-                    }
-                }
-                b'"' => self.string()?,
-                _ => self.word()?,
-            }
-            loop {
-                let Some(&closer) = self.closers.last() else { return Some(()) };
-                self.drop_spacing();
-                if self.take(b',') {
-                    self.drop_spacing();
-                    self.begin_item(closer)?;
-                    break;
-                }
-                self.take(closer).then_some(())?;
-                self.closers.pop();
-            }
-        }
-    }
-
-    /// In an object, passes the key.
-    fn begin_item(&mut self, closer: u8) -> Option<()> {
-        if closer == b'}' {
-            self.string()?;
-            self.drop_spacing();
-            self.take(b':').then_some(())?;
-            self.drop_spacing();
-        }
-        Some(())
+        self.kept_from = old.end;
+        old.end
     }
 
     #[inline(always)]
-    fn string(&mut self) -> Option<()> {
-        self.take(b'"').then_some(())?;
-        loop {
-            self.at += plain_prefix(&self.text.as_bytes()[self.at..]);
-            if self.take(b'"') {
-                return Some(());
-            }
-            self.take(b'\\').then_some(())?;
-            let rest = &self.text.as_bytes()[self.at..];
-            self.at += match rest.first()? {
-                b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => 1,
-                b'u' if rest.get(1..5)?.iter().all(u8::is_ascii_hexdigit) => 5,
-                _ => return None,
-            };
+    fn spacing(&mut self, at: usize) -> usize {
+        match self.text.as_bytes().get(at) {
+            Some(..=b' ') => self.drop_spacing(at),
+            _ => at,
         }
     }
 
-    fn word(&mut self) -> Option<()> {
-        let start = self.at;
-        // Taking the whole word keeps text such as 2026-01-02 from being several numbers.
-        self.skip_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.'));
-        match &self.text[start..self.at] {
-            "true" | "false" | "null" => {}
-            // Python writes these.
-            "NaN" => self.replace(start, r#""NaN""#),
-            "Infinity" => self.replace(start, r#""Infinity""#),
-            "-Infinity" => self.replace(start, r#""-Infinity""#),
-            word if is_number(word.as_bytes()) => {}
-            _ => {
-                self.at = start;
-                return None;
+    #[inline(never)]
+    fn drop_spacing(&mut self, at: usize) -> usize {
+        let spaces =
+            self.text.as_bytes()[at..].iter().take_while(|byte| SPACING.contains(&char::from(**byte)));
+        self.replace(at..at + spaces.count(), "")
+    }
+
+    #[inline(always)]
+    fn in_compact_text(&self, at: usize) -> u32 {
+        (self.rewritten.len() + at - self.kept_from) as u32
+    }
+
+    fn value(&mut self) -> Result<usize, Stop> {
+        // The brackets that are still to come. A flat value allocates nothing.
+        let (mut closer, mut outer_closers) = (None, Vec::new());
+        let (bytes, mut at, mut colon, mut wants_name) = (self.text.as_bytes(), 0, 0, false);
+        loop {
+            if wants_name {
+                at = self.spacing(string(bytes, at)?);
+                if outer_closers.is_empty() {
+                    colon = self.in_compact_text(at);
+                }
+                at = self.spacing(token(bytes, at, b':')?);
+            }
+            at = match bytes.get(at) {
+                Some(b'"') => string(bytes, at)?,
+                Some(opener @ (b'{' | b'[')) => {
+                    let inner = if *opener == b'{' { b'}' } else { b']' };
+                    at = self.spacing(at + 1);
+                    if bytes.get(at) != Some(&inner) {
+                        outer_closers.extend(closer.replace(inner));
+                        wants_name = inner == b'}';
+                        continue;
+                    }
+                    at + 1
+                }
+                _ => self.word(at)?,
+            };
+            loop {
+                let Some(next) = closer else { return Ok(at) };
+                wants_name = next == b'}';
+                if wants_name && outer_closers.is_empty() {
+                    let mark = Mark { colon, end: self.in_compact_text(at) };
+                    self.marks.get_mut(self.fields).into_iter().for_each(|place| *place = mark);
+                    self.fields += 1;
+                }
+                at = self.spacing(at);
+                if bytes.get(at) == Some(&b',') {
+                    at = self.spacing(at + 1);
+                    break;
+                }
+                (at, closer) = (token(bytes, at, next)?, outer_closers.pop());
             }
         }
-        Some(())
+    }
+
+    #[inline(always)]
+    fn word(&mut self, at: usize) -> Result<usize, Stop> {
+        let word = &self.text.as_bytes()[at..];
+        let (rest, is_python) = match word {
+            [b't', b'r', b'u', b'e', rest @ ..]
+            | [b'f', b'a', b'l', b's', b'e', rest @ ..]
+            | [b'n', b'u', b'l', b'l', rest @ ..] => (Some(rest), false),
+            _ => after_number(word).map_or_else(|| (after_pythons_float(word), true), |it| (Some(it), false)),
+        };
+        // Text such as 2026-01-02 must not be several numbers.
+        let goes_on = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.');
+        let end =
+            self.text.len() - rest.filter(|rest| !rest.first().is_some_and(goes_on)).ok_or(Stop(at))?.len();
+        Ok(if is_python { self.replace(at..end, &format!("\"{}\"", &self.text[at..end])) } else { end })
     }
 }
 
-pub(in crate::codec) fn is_number(word: &[u8]) -> bool {
+#[inline(always)]
+fn token(bytes: &[u8], at: usize, token: u8) -> Result<usize, Stop> {
+    if bytes.get(at) == Some(&token) { Ok(at + 1) } else { Err(Stop(at)) }
+}
+
+#[inline(always)]
+fn string(bytes: &[u8], at: usize) -> Result<usize, Stop> {
+    let mut at = token(bytes, at, b'"')?;
+    loop {
+        at += plain_prefix(&bytes[at..]);
+        if bytes.get(at) == Some(&b'"') {
+            return Ok(at + 1);
+        }
+        at = token(bytes, at, b'\\')?;
+        at += match &bytes[at..] {
+            [b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 1,
+            [b'u', rest @ ..] if rest.get(..4).is_some_and(|it| it.iter().all(u8::is_ascii_hexdigit)) => 5,
+            _ => return Err(Stop(at)),
+        };
+    }
+}
+
+#[cold]
+fn after_pythons_float(bytes: &[u8]) -> Option<&[u8]> {
+    ["NaN", "Infinity", "-Infinity"].iter().find_map(|word| bytes.strip_prefix(word.as_bytes()))
+}
+
+#[inline(always)]
+fn after_number(bytes: &[u8]) -> Option<&[u8]> {
     fn after_digits(bytes: &[u8]) -> Option<&[u8]> {
         let count = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
         (count > 0).then(|| &bytes[count..])
     }
-    let unsigned = word.strip_prefix(b"-").unwrap_or(word);
-    let rest = unsigned.strip_prefix(b"0").or_else(|| after_digits(unsigned));
-    let rest = rest.and_then(|rest| rest.strip_prefix(b".").map_or(Some(rest), after_digits));
-    match rest {
-        Some([]) => true,
-        Some([b'e' | b'E', b'+' | b'-', digits @ ..] | [b'e' | b'E', digits @ ..]) => {
-            after_digits(digits).is_some_and(<[u8]>::is_empty)
-        }
-        _ => false,
+    let unsigned = bytes.strip_prefix(b"-").unwrap_or(bytes);
+    let rest = unsigned.strip_prefix(b"0").or_else(|| after_digits(unsigned))?;
+    match rest.strip_prefix(b".").map_or(Some(rest), after_digits)? {
+        [b'e' | b'E', b'+' | b'-', digits @ ..] | [b'e' | b'E', digits @ ..] => after_digits(digits),
+        rest => Some(rest),
     }
+}
+
+pub(in crate::codec) fn is_number(word: &[u8]) -> bool {
+    after_number(word).is_some_and(<[u8]>::is_empty)
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
+    use super::{MOST_MARKS, Outline, each_value};
     use crate::{
-        codec::decode::{Decoder, testing::*},
+        codec::{
+            decode::{Decoder, testing::*},
+            walk::each_field,
+        },
         testing::seeded,
     };
 
@@ -244,6 +266,22 @@ mod tests {
 
     proptest! {
         #![proptest_config(seeded(3000))]
+
+        #[test]
+        fn its_marks_give_the_fields_that_a_walk_finds(edits in edits(), more in 0..2 * MOST_MARKS) {
+            let start = edited(br#" { "a" : [ {"b":1} ] , "":NaN,"c\":" :{ }, "d":{"e": "," }"#, &edits);
+            let data = [&start, ",\"f\": 1".repeat(more).as_bytes(), b"}"].concat();
+            let fields = |outline: Outline<'_>| {
+                let mut fields = Vec::new();
+                each_field(outline, |name, value| fields.push([name, value].map(String::from)));
+                fields
+            };
+            _ = each_value(&data, |value| {
+                let walked = fields(value.json.into());
+                assert_eq!((value.marks.len(), &fields(value)), (walked.len().min(MOST_MARKS), &walked));
+                Ok(())
+            });
+        }
 
         #[test]
         fn it_agrees_with_serde_on_what_an_array_is(edits in edits()) {

@@ -8,6 +8,8 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
+use crate::codec::plain::plain_prefix;
+
 /// Drops serde's message, which can quote the data.
 pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Option<T> {
     serde_json::from_str(json).ok()
@@ -110,10 +112,9 @@ fn repaired(bytes: &[u8]) -> String {
 #[inline]
 pub(in crate::codec) fn unquote(json: &str) -> Option<Cow<'_, str>> {
     let inside = json.strip_prefix('"')?.strip_suffix('"')?;
-    // A fold vectorises, and has no call to pay for.
-    if inside.bytes().fold(false, |found, byte| found | (byte == b'\\')) {
-        parse::<Text<'_>>(json).map(|text| text.0)
-    } else {
+    if plain_prefix(inside.as_bytes()) == inside.len() {
         Some(inside.into())
+    } else {
+        parse::<Text<'_>>(json).map(|text| text.0)
     }
 }

@@ -152,6 +152,7 @@ impl ChunkBuilder {
         Self { refusals: passes.then(Vec::new), ..self }
     }
 
+    #[inline]
     pub(crate) fn is_full(&self) -> bool {
         self.text.len() + size_of_val(&self.items[..]) >= self.full_at || self.groups.len() >= MOST_GROUPS
     }

@@ -60,6 +60,7 @@ impl Segment {
 }
 
 impl Text {
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.segments.last().map_or(0, |(end, _)| *end)
     }
@@ -148,14 +149,17 @@ impl TextBuilder {
         Self { tail: Vec::with_capacity(bytes), ..Self::default() }
     }
 
+    #[inline]
     pub(super) fn len(&self) -> usize {
         self.text.len() + self.tail.len()
     }
 
+    #[inline]
     pub(super) fn memory(&self) -> usize {
         self.text_memory + self.tail.len()
     }
 
+    #[inline]
     pub(crate) fn begin_record(&mut self, data_bytes: usize) {
         self.packs_from = Some(self.len() + 2 * data_bytes + UNPACKED_ALLOWANCE);
     }
@@ -193,6 +197,7 @@ impl TextBuilder {
     }
 
     /// Appends UTF-8 as a JSON string.
+    #[inline]
     pub(crate) fn push_string(&mut self, text: &[u8]) {
         self.tail.push(b'"');
         self.push_in_blocks(text, BLOCK, escape_inside);

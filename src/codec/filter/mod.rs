@@ -18,7 +18,7 @@ use syntax::Compiled;
 pub(crate) use syntax::Reads;
 pub(crate) use value::{Member, Value};
 
-use crate::codec::FormatError;
+use crate::codec::{FormatError, walk::Outline};
 
 const LONGEST_MESSAGE: usize = 300;
 
@@ -75,6 +75,16 @@ impl Filter {
             Ok(())
         };
         self.run(line, note).map(|()| is_true)
+    }
+
+    pub(crate) fn is_formula(&self) -> bool {
+        self.0.formula.is_some()
+    }
+
+    /// As [`holds_for`](Self::holds_for) a line whose data is this object. `None` if it takes the line to tell.
+    pub(crate) fn holds_for_data(&self, object: Outline<'_>) -> Option<bool> {
+        let formula = self.0.formula.as_ref()?;
+        limits::guarded(|| Ok(formula.value_for(object).map(|value| value.is_true()))).ok()?
     }
 
     /// The members of its input that it counts on.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Cell, Column, EXTRA, Extra, Field, Names, as_text, each_field, is_json, loose, names::Filling};
-use crate::codec::{Content, Encoding, Format, FormatError, JsonLines, Line, encode::Output};
+use crate::codec::{Content, Encoding, Format, FormatError, JsonLines, Line, encode::Output, walk::Outline};
 
 const NAMES_IN_A_REASON: usize = 5;
 
@@ -90,12 +90,12 @@ impl Layout {
         let mut row = Row { fields: Vec::new(), extra: Extra::default(), homeless: Vec::new() };
         let mut filling = self.names.nothing_filled();
         let json = match (output, &line.content) {
-            (Output::Json(json), _) => Some(as_text(json)?),
+            (Output::Json(json), _) => Some(as_text(json)?.into()),
             (Output::Line, Content::Payload(data)) if self.takes_data => {
                 let text = as_text(data)?.trim_start_matches('\u{feff}');
-                Some(if is_json(text) { text } else { "\"\"" })
+                Some(if is_json(text) { text } else { "\"\"" }.into())
             }
-            (Output::Line, Content::Doc(doc)) if self.takes_data => Some(as_text(doc.json)?),
+            (Output::Line, Content::Doc(doc)) if self.takes_data => Some(doc.outline()?),
             (Output::Line, _) => None,
         };
         match json {
@@ -111,12 +111,12 @@ impl Layout {
     fn sort_output<'a>(
         &self,
         line: &Line<'a>,
-        json: &'a str,
+        output: Outline<'a>,
         filling: &mut Filling<'_, 'a>,
         row: &mut Row<'a>,
     ) -> Result<(), FormatError> {
         let mut is_line = false;
-        let sorted = each_field(json, |name, value| {
+        let sorted = each_field(output, |name, value| {
             // A filter that only selects lines passes their own members on.
             is_line |=
                 name == "\"sequence_number\"" && value.trim_matches('"') == line.record.sequence_number();
@@ -128,7 +128,7 @@ impl Layout {
             }
         });
         sorted.ok_or_else(|| {
-            let kind = Cell::Json(json.trim_start()).kind();
+            let kind = Cell::Json(output.json.trim_start()).kind();
             FormatError(format!("a row must be an object, and this is {kind}"))
         })
     }
@@ -150,7 +150,7 @@ impl Layout {
         json.push(b'}');
         each_field(as_text(json)?, |name, value| _ = filling.place((name, Cell::Json(value))));
         let data = match &line.content {
-            Content::Doc(doc) => ("\"data\"", Cell::Json(as_text(doc.json)?)),
+            Content::Doc(doc) => ("\"data\"", Cell::Json(doc.outline()?.json)),
             Content::Payload(data) => {
                 as_text(data).map(|text| ("\"data\"", Cell::Payload(text))).unwrap_or_else(|_| {
                     *base64 = format!("\"{}\"", base64_simd::STANDARD.encode_to_string(data));

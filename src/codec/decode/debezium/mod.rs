@@ -14,6 +14,7 @@ use super::{
     json::each_value,
     raw::{Members, is_object, parse},
 };
+use crate::codec::walk::Outline;
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
@@ -70,7 +71,7 @@ pub(super) struct Debezium;
 
 impl Decode for Debezium {
     fn decode(&self, data: &[u8], docs: &mut Docs<'_>) -> Result<(), DecodeError> {
-        each_value(data, |json| {
+        each_value(data, |Outline { json, .. }| {
             let members = parse::<Members<'_>>(json).map(|members| members.0).unwrap_or_default();
             let member = |name| members.iter().find(|(key, _)| key.get() == name).map(|(_, it)| it.get());
             match (member(r#""schema""#), member(r#""payload""#)) {

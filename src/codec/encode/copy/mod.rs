@@ -3,7 +3,10 @@
 mod table;
 mod value;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 pub(crate) use table::{CopyRows, TableColumn};
@@ -19,7 +22,7 @@ use crate::codec::{
 #[derive(Default)]
 pub(crate) struct CopyEncoder {
     /// By the source's name, which is empty where all rows go to one table.
-    tables: HashMap<String, Arc<CopyRows>>,
+    tables: BTreeMap<String, Arc<CopyRows>>,
     /// The table that the last refused row was meant for.
     doubted: Arc<Mutex<Option<String>>>,
     scratch: Scratch,
@@ -31,7 +34,7 @@ impl CopyEncoder {
         tables: HashMap<String, Arc<CopyRows>>,
         doubted: Arc<Mutex<Option<String>>>,
     ) -> Box<Self> {
-        Box::new(Self { tables, doubted, ..Self::default() })
+        Box::new(Self { tables: tables.into_iter().collect(), doubted, ..Self::default() })
     }
 }
 

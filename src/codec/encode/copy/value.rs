@@ -3,13 +3,17 @@
 
 use std::borrow::Cow;
 
+use jiff::fmt::temporal::DateTimePrinter;
+
 use crate::codec::{
+    plain::plain_prefix,
     rows::{Cell, Objection, each_element, is_json},
     time::year_and_rest,
 };
 
 /// What PostgreSQL allows an array.
 const MOST_DIMENSIONS: usize = 6;
+const UTC: &str = "+00";
 
 /// How a column reads its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +78,7 @@ impl CellKind {
             Self::Bytes => hex(cell.text().as_bytes()).into(),
             Self::Base64 => hex(&cell.base64()?).into(),
             Self::Integer => match cell.number()? {
-                number if number.as_str().contains(['.', 'e', 'E']) => {
+                number if number.as_str().bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => {
                     cell.whole::<i64>()?.to_string().into()
                 }
                 number => number.as_str().into(),
@@ -90,11 +94,11 @@ impl CellKind {
                 return Err("it cannot hold the number exactly".into());
             }
             Self::Date | Self::Time { .. } | Self::Epoch { .. } if is_infinite_time() => cell.text(),
-            Self::Date => in_utc(i64::from(cell.date()?) * 86_400_000_000).into(),
-            Self::Epoch { digits } => in_utc(cell.epoch(digits)?).into(),
+            Self::Date => timestamp(i64::from(cell.date()?) * 86_400_000_000, UTC).into(),
+            Self::Epoch { digits } => timestamp(cell.epoch(digits)?, UTC).into(),
             Self::Time { has_zone } => match cell.time().map(|time| (time.micros(), time.local_micros())) {
-                Ok((Some(micros), _)) => in_utc(micros).into(),
-                Ok((None, local)) => in_utc(local).replace("+00", "").into(),
+                Ok((Some(micros), _)) => timestamp(micros, UTC).into(),
+                Ok((None, local)) => timestamp(local, "").into(),
                 // The server knows more spellings, and in such a column heeds their zones.
                 Err(_) if has_zone && cell.string().is_some_and(|text| text.contains(':')) => cell.text(),
                 Err(objection) => return Err(objection),
@@ -105,18 +109,25 @@ impl CellKind {
 }
 
 /// PostgreSQL has no year 0.
-fn in_utc(micros: i64) -> String {
+fn timestamp(micros: i64, offset: &str) -> String {
     let (year, rest) = year_and_rest(micros);
     let (year, era) = if year > 0 { (year, "") } else { (1 - year, " BC") };
-    format!("{year:04}{}+00{era}", &rest.to_string()[4..])
+    let mut text = String::with_capacity(40);
+    _ = DateTimePrinter::new().print_datetime(&rest, &mut text);
+    if year != i64::from(rest.year()) {
+        text.replace_range(..4, &format!("{year:04}"));
+    }
+    text + offset + era
 }
 
 pub(super) fn hex(bytes: &[u8]) -> String {
     format!("\\x{:x}", bytes::Bytes::copy_from_slice(bytes))
 }
 
-pub(super) fn escape(text: &[u8], out: &mut Vec<u8>) -> Result<(), Objection> {
-    // A fold vectorises, and most text has nothing to escape.
+pub(super) fn escape(mut text: &[u8], out: &mut Vec<u8>) -> Result<(), Objection> {
+    // Most text has nothing to escape.
+    out.extend_from_slice(text.split_off(..plain_prefix(text)).unwrap_or_default());
+    // A fold vectorises, and JSON has only quotes.
     if !text.iter().fold(false, |found, byte| found | (*byte < b' ') | (*byte == b'\\')) {
         out.extend_from_slice(text);
         return Ok(());

@@ -1,6 +1,7 @@
 //! From a filter's text to a program: jaq lexes, parses and compiles, and in between we make each stage
 //! mean what it means in jq.
 
+mod formula;
 mod grouping;
 mod nesting;
 mod reads;
@@ -9,6 +10,7 @@ mod source;
 mod tokens;
 mod tree;
 
+use formula::Formula;
 use jaq_core::{
     Compiler,
     compile::Undefined,
@@ -25,6 +27,7 @@ pub(super) struct Compiled {
     /// The words of the filter and of the builtins, which a log may show.
     pub(super) literals: Vec<String>,
     pub(super) is_just_data: bool,
+    pub(super) formula: Option<Formula>,
     pub(super) reads: Reads,
     pub(super) expected_members: Vec<String>,
 }
@@ -39,7 +42,7 @@ pub(super) fn compile(code: &str) -> Result<Compiled, String> {
     let (code, definitions, names) = (source::prepare(code)?, builtins::definitions(), Arena::default());
     let mut filter = parse(&code)?;
     let (is_just_data, reads) = (reads::is_just_data(&filter), Reads::of(&filter));
-    let mut expected_members = Vec::new();
+    let (formula, mut expected_members) = (Formula::of(&filter, 0), Vec::new());
     reads::note_expected(&filter, &mut expected_members);
 
     grouping::balance(&mut filter, |operator| matches!(operator, Operator::Pipe(None)));
@@ -58,7 +61,7 @@ pub(super) fn compile(code: &str) -> Result<Compiled, String> {
         first.map(|(name, kind)| describe_undefined(name, kind)).unwrap_or_default()
     })?;
     let program = Program { terms, fields: rewriter.fields };
-    Ok(Compiled { program, literals: rewriter.literals, is_just_data, reads, expected_members })
+    Ok(Compiled { program, literals: rewriter.literals, is_just_data, formula, reads, expected_members })
 }
 
 fn parse(code: &str) -> Result<Term<'_>, String> {

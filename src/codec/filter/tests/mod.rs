@@ -1,5 +1,6 @@
 mod against_jq;
 mod compiling;
+mod formulas;
 mod limits;
 mod lines;
 mod parsing;

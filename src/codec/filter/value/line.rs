@@ -12,7 +12,7 @@ use crate::codec::{
     FormatError,
     decode::raw::unquote,
     filter::limits::{self, Held},
-    walk::each_field,
+    walk::{Outline, each_field},
 };
 
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ pub(crate) enum Member<'a> {
     /// Valid JSON text.
     Json(&'a [u8]),
     /// A valid JSON object, of which only the fields with these names are needed.
-    Fields(&'a str, &'a [String]),
+    Fields(Outline<'a>, &'a [String]),
     /// Data that no decoder has read: JSON if it is one value, else text, else `data_base64`.
     Payload(&'a Bytes),
 }
@@ -58,20 +58,46 @@ impl Value {
         })
     }
 
-    fn fields_of(json: &str, names: &[String]) -> Self {
+    fn fields_of(json: Outline<'_>, names: &[String]) -> Self {
         let mut object = Object::with_room(names.len());
         each_field(json, |quoted, value| {
-            if let Some(name) = unquote(quoted).filter(|name| names.iter().any(|wanted| wanted == name)) {
-                object.insert(Text::from(&*name), parse(&value.into(), Dialect::Record).unwrap_or_default());
+            if let Some(name) = names.iter().find(|name| is_named(quoted, name)) {
+                object.insert(Text::from(&**name), parse(&value.into(), Dialect::Record).unwrap_or_default());
             }
         });
         object.into()
+    }
+
+    /// `.a.b` of an object, with nothing else parsed. `None` if it leads through a value that has no fields.
+    pub(in crate::codec::filter) fn field_of(mut json: Outline<'_>, names: &[String]) -> Option<Self> {
+        for name in names {
+            // Of two equal names the later counts.
+            let mut found = "null";
+            each_field(json, |quoted, value| {
+                if is_named(quoted, name) {
+                    found = value;
+                }
+            })?;
+            if found == "null" {
+                return Some(Self::Null);
+            }
+            json = found.into();
+        }
+        parse(&json.json.into(), Dialect::Record)
     }
 
     pub(in crate::codec::filter) fn base64(bytes: &[u8]) -> Self {
         drop(Held::new(base64_simd::STANDARD.encoded_length(bytes.len())));
         base64_simd::STANDARD.encode_to_string(bytes).into()
     }
+}
+
+#[inline]
+fn is_named(quoted: &str, name: &str) -> bool {
+    // The first byte rules out most names.
+    let first = name.bytes().next().unwrap_or(b'"');
+    quoted.as_bytes().get(1).is_some_and(|byte| [first, b'\\'].contains(byte))
+        && unquote(quoted).is_some_and(|text| text == name)
 }
 
 /// Every line has the same few names.

@@ -104,9 +104,7 @@ impl From<String> for Text {
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
-        let mut buffer = TextBuffer::with_capacity(text.len());
-        buffer.push_str(text);
-        buffer.into()
+        TextBuffer { held: Held::new(text.len() + OVERHEAD), text: text.into(), reason: None }.into()
     }
 }
 
