@@ -31,7 +31,8 @@ impl Written {
 
     fn iso(text: &str) -> Option<Self> {
         // `20260301` is a number.
-        let pieces = Pieces::parse(text).ok().filter(|_| text.contains(['-', 'T']))?;
+        let pieces =
+            Pieces::parse(text).ok().filter(|_| text.bytes().any(|byte| matches!(byte, b'-' | b'T')))?;
         let offset = pieces.to_numeric_offset();
         (offset.is_some() || pieces.time_zone_annotation().is_none()).then(|| Self {
             date: pieces.date(),

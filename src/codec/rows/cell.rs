@@ -123,7 +123,7 @@ impl<'a> Cell<'a> {
     }
 
     pub(in crate::codec) fn time(self) -> Result<Written, Objection> {
-        if self.number().is_ok() {
+        if Number::parse(self.bare()).is_some() {
             return Err(
                 "the value is a bare number. Give its unit with --column NAME:epoch_s, epoch_ms or epoch_us"
                     .into(),

@@ -48,6 +48,7 @@ impl<'a> ArrayBuilder<'a> {
     }
 
     /// Takes the first cell off a row. `None` if the row is cut short.
+    #[inline(always)]
     pub(super) fn take(&mut self, row: &mut &[u8]) -> Option<()> {
         if *row.split_off_first()? != PRESENT {
             self.push_null();
@@ -60,15 +61,21 @@ impl<'a> ArrayBuilder<'a> {
                 self.values.extend_from_slice(bytes);
                 self.offsets.push_length(bytes.len());
             }
-            DataType::List(_) => {
-                let length = row.try_get_u32_le().ok()? as usize;
-                (0..length).try_for_each(|_| self.inner[0].take(row))?;
-                self.offsets.push_length(length);
-            }
-            DataType::Struct(_) => self.inner.iter_mut().try_for_each(|member| member.take(row))?,
+            DataType::List(_) | DataType::Struct(_) => self.take_nested(row)?,
+            // A width that is known here needs no call to copy.
+            _ if self.width == 8 => self.values.extend_from_slice(row.split_off(..8)?),
             _ => self.values.extend_from_slice(row.split_off(..self.width)?),
         }
         Some(())
+    }
+
+    fn take_nested(&mut self, row: &mut &[u8]) -> Option<()> {
+        if let DataType::Struct(_) = self.kind {
+            return self.inner.iter_mut().try_for_each(|member| member.take(row));
+        }
+        let length = row.try_get_u32_le().ok()? as usize;
+        self.offsets.push_length(length);
+        (0..length).try_for_each(|_| self.inner[0].take(row))
     }
 
     fn push_null(&mut self) {

@@ -5,13 +5,13 @@ use std::cell::RefCell;
 use bytes::Bytes;
 
 use super::{
-    Object, Text, Value,
+    Number, Object, Text, Value,
     parse::{Dialect, parse},
 };
 use crate::codec::{
     FormatError,
     decode::raw::unquote,
-    filter::limits::{self, Held},
+    filter::limits::{self, Held, MOST_DIGITS},
     walk::{Outline, each_field},
 };
 
@@ -83,7 +83,12 @@ impl Value {
             }
             json = found.into();
         }
-        parse(&json.json.into(), Dialect::Record)
+        match json.json.as_bytes() {
+            [b'0'..=b'9' | b'-', rest @ ..] if rest.len() < MOST_DIGITS => {
+                Some(Number::from_json(json.json).into())
+            }
+            _ => parse(&json.json.into(), Dialect::Record),
+        }
     }
 
     pub(in crate::codec::filter) fn base64(bytes: &[u8]) -> Self {

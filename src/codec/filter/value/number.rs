@@ -1,6 +1,6 @@
 //! Numbers: exact when they pass through or are whole, and otherwise doubles, as in jq.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, ops::Deref};
 
 use jaq_core::ops::Math;
 use num_bigint::{BigInt, Sign};
@@ -29,10 +29,10 @@ impl From<f64> for Number {
 }
 
 impl Number {
-    pub(super) fn from_json(text: Text) -> Self {
+    pub(super) fn from_json(text: impl Deref<Target = str> + Into<Text>) -> Self {
         match text.parse() {
             Ok(whole) if &*text != "-0" => Self::Int(whole),
-            _ => Self::Literal(text),
+            _ => Self::Literal(text.into()),
         }
     }
 
@@ -43,7 +43,7 @@ impl Number {
             return text.parse().ok().map(Self::Double);
         }
         match Decimal::parse(text) {
-            Some(decimal) => Some(Self::from_json(decimal.to_string().into())),
+            Some(decimal) => Some(Self::from_json(decimal.to_string())),
             None => text.parse().ok().map(Self::Double),
         }
     }
@@ -118,7 +118,7 @@ impl Number {
             return None;
         }
         let digits = operator.run(left, right).to_string();
-        (digits.len() <= MOST_DIGITS).then(|| Self::from_json(digits.into()))
+        (digits.len() <= MOST_DIGITS).then(|| Self::from_json(digits))
     }
 
     pub(super) fn negated(&self) -> Self {
@@ -128,7 +128,7 @@ impl Number {
             Self::Literal(text) => match text.strip_prefix('-') {
                 Some(positive) => Self::from_json(text.share(positive)),
                 None if self.compare(&Self::Int(0), false).is_eq() => self.clone(),
-                None => Self::from_json(format!("-{}", &**text).into()),
+                None => Self::from_json(format!("-{}", &**text)),
             },
         }
     }
