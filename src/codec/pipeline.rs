@@ -14,7 +14,7 @@ use crate::model::{Record, ShardKey};
 
 /// A filter that drops nearly everything gives no output to end its job by.
 const JOB_INPUT_BYTES: usize = 4 << 20;
-/// Looking at the clock takes as long as a good part of a quick record.
+/// Of quick records, since a look at the clock takes a good part of one.
 const ASKS_EVERY: usize = 16;
 
 /// The way of one shard's records.
@@ -46,7 +46,8 @@ impl Pipeline {
         goes_on: impl Fn() -> bool,
     ) -> Chunk {
         let (mut input_bytes, may_pack, is_plain) = (0, self.encoder.may_pack(), self.format.is_plain());
-        let may_be_slow = self.format.filters.has_program();
+        let may_be_slow = self.format.filters.has_program()
+            || self.format.decoder.as_ref().is_some_and(|it| it.may_be_slow);
         for (index, record) in records.iter().enumerate() {
             chunk.begin_record(may_pack.then_some(record.data().len()));
             let added =
@@ -131,5 +132,44 @@ fn is_misfit(output: Output<'_>, line: &Line<'_>) -> bool {
     match (output, &line.content) {
         (Output::Line, Content::Payload(data)) => serde_json::from_slice::<IgnoredAny>(data).is_ok(),
         _ => true,
+    }
+}
+
+#[cfg(all(test, feature = "jq"))]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::{
+        codec::{
+            decode::{Decode, Decoder},
+            encode::{Ending, Lines},
+        },
+        model::Position,
+    };
+
+    struct Own;
+
+    impl Decode for Own {
+        fn decode(&self, _: &[u8], docs: &mut Docs<'_>) -> Result<(), DecodeError> {
+            docs.push(&1)
+        }
+    }
+
+    #[test]
+    fn a_job_ends_on_time_and_after_any_record_that_may_be_slow() {
+        let records = vec![Record::new(Position::new("1".parse().unwrap(), 0), r#"{"a":1}"#); 100];
+        let keep = |filter| Format::default().keep_where(filter).unwrap();
+        for (format, taken) in [
+            (keep(".data.a > 0"), 1 + ASKS_EVERY),
+            (keep(".data.a * 9 > 0"), 2),
+            (keep(".data.a > 0").jq(".data").unwrap(), 2),
+            (Format::default().decode(Decoder::new(Own)), 2),
+        ] {
+            let (encoder, has_time) = (Lines::encoder(&format, Ending::Newline), Cell::new(true));
+            let mut pipeline = Pipeline::new(&format, &ShardKey::new("stream", "shard"), encoder);
+            let chunk = pipeline.run(&records, ChunkBuilder::new(usize::MAX, 0), || has_time.take());
+            assert_eq!(chunk.records, taken, "{format:?}");
+        }
     }
 }

@@ -67,12 +67,14 @@ pub struct Decoder {
     source: Option<Arc<dyn SchemaSource>>,
     implies_gzip: bool,
     pub(crate) dialect: Dialect,
+    /// Nothing is known of its time for a record.
+    pub(crate) may_be_slow: bool,
 }
 
 impl Decoder {
     /// A decoder of your own.
     pub fn new(decode: impl Decode) -> Self {
-        Self::of("custom", decode)
+        Self { may_be_slow: true, ..Self::of("custom", decode) }
     }
 
     /// JSON values: one, one to a line, or run together.
@@ -109,7 +111,7 @@ impl Decoder {
         decode: Arc<dyn Decode>,
         source: Option<Arc<dyn SchemaSource>>,
     ) -> Self {
-        Self { kind, decode, source, implies_gzip: false, dialect: Dialect::Text }
+        Self { kind, decode, source, implies_gzip: false, dialect: Dialect::Text, may_be_slow: false }
     }
 
     pub(crate) fn speaking(self, dialect: Dialect) -> Self {

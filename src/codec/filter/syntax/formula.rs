@@ -1,6 +1,6 @@
 //! Comparisons and sums of the data's fields, which most conditions are. They need no value of the line, and no jaq.
 //!
-//! A formula never fails. Where jq would, it gives `None`, and the program has the word.
+//! A formula never fails: where jq would, it gives `None`, and the filter's program is run. Its time follows its line's size.
 
 use jaq_core::{
     ValT,
@@ -60,7 +60,8 @@ impl Formula {
             },
             Term::BinOp(left, operator, right) => {
                 let operator = match operator {
-                    BinaryOp::Math(math) => Operator::Math(*math),
+                    // With `-` on arrays, or `*` on a string, a short line could take long.
+                    BinaryOp::Math(math @ (Math::Add | Math::Div | Math::Rem)) => Operator::Math(*math),
                     BinaryOp::Cmp(comparison) => Operator::Cmp(*comparison),
                     BinaryOp::And => Operator::And,
                     BinaryOp::Or => Operator::Or,

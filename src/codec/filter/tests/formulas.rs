@@ -12,7 +12,7 @@ const OPERANDS: &str = r#".data.a .data.id .data.price .data.text .data.no .data
 fn formulas() -> impl Strategy<Value = String> {
     let operand = select(Vec::from_iter(OPERANDS.split_whitespace())).prop_map(String::from);
     operand.prop_recursive(3, 8, 2, |inner| {
-        let operator = select(Vec::from_iter("+ - * / % == != < <= > >= and or //".split(' ')));
+        let operator = select(Vec::from_iter("+ / % == != < <= > >= and or //".split(' ')));
         prop_oneof![
             4 => (inner.clone(), operator, inner.clone()).prop_map(|(left, it, right)| format!("({left} {it} {right})")),
             1 => inner.clone().prop_map(|it| format!("({it} | not)")),
@@ -44,6 +44,7 @@ fn anything_more_is_left_to_the_program() {
         ".data.a?",
         ".data.a[0]",
         ".data.a, 1",
+        ".data.a * 2",
         r#""\(.data.a)""#,
         "def true: false; true",
     ] {
