@@ -19,7 +19,6 @@ pub(crate) mod rows;
 mod saved;
 #[cfg(feature = "jq")]
 mod time;
-#[cfg(feature = "jq")]
 mod walk;
 
 pub use decompress::Decompress;
