@@ -78,7 +78,9 @@ fn a_row_that_is_accepted_converts(data: &[u8]) {
         Parquet::new(Column::parse_all(columns).unwrap(), &DATA).unwrap().into()
     });
     if let Some(chunk) = chunk(&DATA, LAYOUT.clone().rows(), record(data)) {
-        LAYOUT.convert(&chunk.text(0..1), parquet::basic::Compression::UNCOMPRESSED, Vec::new()).unwrap();
+        LAYOUT
+            .convert(&chunk.text(0..1), parquet::basic::Compression::UNCOMPRESSED, &mut Vec::new())
+            .unwrap();
     }
 }
 
@@ -97,7 +99,9 @@ fn inferred_columns_take_their_sample(data: &[u8]) {
     };
     for row in rows {
         let chunk = chunk(&DATA, parquet.clone().rows(), record(row.as_bytes())).unwrap();
-        parquet.convert(&chunk.text(0..1), parquet::basic::Compression::UNCOMPRESSED, Vec::new()).unwrap();
+        parquet
+            .convert(&chunk.text(0..1), parquet::basic::Compression::UNCOMPRESSED, &mut Vec::new())
+            .unwrap();
     }
 }
 
@@ -122,6 +126,7 @@ fn a_copied_row_has_all_its_cells(data: &[u8]) {
         name: name.into(),
         kind,
         is_array: name == "json",
+        binary: None,
         has_default: false,
         is_required: false,
     };

@@ -22,6 +22,8 @@ pub(crate) struct Group {
     pub(crate) place: String,
     /// For rows, one for each column of the table. A deletion has none.
     pub(crate) fills: Vec<Fill>,
+    /// For rows, whether they are in COPY's binary format.
+    pub(crate) is_binary: bool,
 }
 
 /// Where a column of a row gets its value.

@@ -14,7 +14,7 @@ impl<'a> Number<'a> {
     }
 
     /// The digits before and after the point, and the exponent.
-    pub(super) fn parts(self) -> (&'a str, &'a str, i64) {
+    pub(crate) fn parts(self) -> (&'a str, &'a str, i64) {
         let split = |text: &'a str, is_mark: fn(u8) -> bool| {
             text.bytes().position(is_mark).map(|at| (&text[..at], &text[at + 1..]))
         };

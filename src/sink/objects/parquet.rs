@@ -53,7 +53,7 @@ impl Container for Parquet {
         compression: Option<Compression>,
         file: &mut (dyn Write + Send),
     ) -> io::Result<()> {
-        Ok(self.convert(rows, compression.map_or(SNAPPY, |_| ZSTD(Default::default())), file).map(drop)?)
+        Ok(self.convert(rows, compression.map_or(SNAPPY, |_| ZSTD(Default::default())), file)?)
     }
 
     fn column_names(&self) -> Vec<&str> {

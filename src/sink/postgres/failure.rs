@@ -94,10 +94,11 @@ pub(super) fn explain_callback(error: BoxError) -> Outcome {
     }
 }
 
-/// As in `COPY orders, line 3, column id: "abc"`.
+/// As in `COPY orders, line 3, column id: "abc"`. A value that came in binary is not quoted.
 fn column_of(report: &DbError) -> Option<&str> {
     let place = report.where_()?.lines().find(|line| line.starts_with("COPY "))?;
-    Some(place.split_once(": \"")?.0.split_once(", column ")?.1)
+    let column = place.split(": \"").next()?.split_once(", column ")?.1;
+    Some(column).filter(|column| !column.ends_with(": null input"))
 }
 
 /// The detail, the context and some messages quote the row, which must stay out of the log.

@@ -1,12 +1,10 @@
 //! Rows for PostgreSQL's COPY.
 
+pub(crate) mod binary;
 mod table;
 mod value;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 pub(crate) use table::{CopyRows, TableColumn};
@@ -31,10 +29,10 @@ pub(crate) struct CopyEncoder {
 
 impl CopyEncoder {
     pub(crate) fn new(
-        tables: HashMap<String, Arc<CopyRows>>,
+        tables: BTreeMap<String, Arc<CopyRows>>,
         doubted: Arc<Mutex<Option<String>>>,
     ) -> Box<Self> {
-        Box::new(Self { tables: tables.into_iter().collect(), doubted, ..Self::default() })
+        Box::new(Self { tables, doubted, ..Self::default() })
     }
 }
 
@@ -58,7 +56,7 @@ impl Encode for CopyEncoder {
             .ok_or_else(|| FormatError(format!("there is no table for its source's {source:.80?}")))
             .and_then(|table| {
                 let row = table.layout.row(line, output, scratch)?;
-                Ok((table.write(line, &row, edit, &mut group.fills, &mut into.tail)?, row.extra.count))
+                Ok((table.write(line, &row, edit, group, &mut into.tail)?, row.extra.count))
             });
         let (key, extra_fields) = written.inspect_err(|_| *doubted.lock() = Some(source.into()))?;
         source.clone_into(&mut group.place);

@@ -1,13 +1,19 @@
 //! A table's columns and key, and how a line fills them.
 
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
-use super::value::{CellKind, escape, hex};
+use super::{
+    binary::BinaryType,
+    value::{CellKind, escape, hex},
+};
 use crate::codec::{
     Content, Edit, Format, FormatError, Line,
     decode::Dialect,
-    encode::Fill,
-    rows::{Cell, EXTRA, Layout, Row},
+    encode::{Fill, Group},
+    rows::{Cell, EXTRA, Layout, Objection, Row},
 };
 
 const NULL: &[u8] = br"\N";
@@ -18,6 +24,7 @@ pub(crate) struct TableColumn {
     /// For an array, the kind of its elements.
     pub(crate) kind: CellKind,
     pub(crate) is_array: bool,
+    pub(crate) binary: Option<BinaryType>,
     pub(crate) has_default: bool,
     pub(crate) is_required: bool,
 }
@@ -33,6 +40,8 @@ pub(crate) struct CopyRows {
     extra: Option<usize>,
     /// A `data` column that takes a record's bytes, whether or not they are text.
     binary_data: Option<usize>,
+    /// Once set it stays so, since each change of format takes a COPY of its own.
+    needs_text: AtomicBool,
 }
 
 impl CopyRows {
@@ -76,7 +85,12 @@ impl CopyRows {
             return Err(FormatError("it has no primary key, or a deferrable one, so a change cannot find its row. Add one, or pass --key".into()));
         }
         let extra = names.iter().position(|name| *name == EXTRA);
-        Ok(Self { key, layout, dialect: format.dialect(), extra, binary_data, columns })
+        let needs_text = (!key.is_empty() || columns.iter().any(|column| column.binary.is_none())).into();
+        Ok(Self { key, layout, dialect: format.dialect(), extra, binary_data, needs_text, columns })
+    }
+
+    pub(crate) fn keep_to_text(&self) {
+        self.needs_text.store(true, Relaxed);
     }
 
     /// Returns a hash of the row's key.
@@ -85,7 +99,7 @@ impl CopyRows {
         line: &Line<'_>,
         row: &Row<'_>,
         edit: Edit<'_>,
-        fills: &mut Vec<Fill>,
+        group: &mut Group,
         out: &mut Vec<u8>,
     ) -> Result<u32, FormatError> {
         if let Some(names) = row.homeless().filter(|_| self.extra.is_none()) {
@@ -93,15 +107,84 @@ impl CopyRows {
                 "the table has no column for {names}. Add columns, or one `_extra jsonb` for all the rest, or pass --drop-extra"
             )));
         }
-        let (has_key, extra, mut key) =
-            (!self.key.is_empty(), self.layout.extra_of(row), crc32fast::Hasher::new());
-        let is_deletion = has_key && edit.is_deletion;
-        if has_key {
+        let (start, tries_binary) = (out.len(), !self.needs_text.load(Relaxed));
+        group.is_binary = tries_binary && self.write_binary(line, row, edit, &mut group.fills, out).is_some();
+        if group.is_binary {
+            return Ok(0);
+        }
+        out.truncate(start);
+        let key = self.write_text(line, row, edit, &mut group.fills, out)?;
+        if tries_binary {
+            self.keep_to_text();
+        }
+        Ok(key)
+    }
+
+    fn write_binary(
+        &self,
+        line: &Line<'_>,
+        row: &Row<'_>,
+        edit: Edit<'_>,
+        fills: &mut Vec<Fill>,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
+        let (start, mut count) = (out.len(), 0i16);
+        out.extend(count.to_be_bytes());
+        let write = |index: usize, text: Option<&str>| {
+            count += 1;
+            self.columns[index]
+                .binary
+                .and_then(|binary| binary.write(text, out))
+                .ok_or("it needs text".into())
+        };
+        self.each_value(line, row, edit, fills, write).ok()?;
+        out[start..start + size_of_val(&count)].copy_from_slice(&count.to_be_bytes());
+        Some(())
+    }
+
+    fn write_text(
+        &self,
+        line: &Line<'_>,
+        row: &Row<'_>,
+        edit: Edit<'_>,
+        fills: &mut Vec<Fill>,
+        out: &mut Vec<u8>,
+    ) -> Result<u32, FormatError> {
+        let mut key = crc32fast::Hasher::new();
+        if !self.key.is_empty() {
             out.extend([edit.version.map_or(NULL, str::as_bytes), b"\t"].concat());
         }
+        self.each_value(line, row, edit, fills, |index, text| {
+            let start = out.len();
+            match text {
+                Some(text) => escape(text.as_bytes(), out)?,
+                None => out.extend_from_slice(NULL),
+            }
+            out.push(b'\t');
+            if self.key.contains(&index) {
+                key.update(&out[start..]);
+            }
+            Ok(())
+        })?;
+        out.pop();
+        out.push(b'\n');
+        Ok(key.finalize())
+    }
+
+    /// Gives the index and the text, or null, of each column that the row has a cell for.
+    fn each_value(
+        &self,
+        line: &Line<'_>,
+        row: &Row<'_>,
+        edit: Edit<'_>,
+        fills: &mut Vec<Fill>,
+        mut each: impl FnMut(usize, Option<&str>) -> Result<(), Objection>,
+    ) -> Result<(), FormatError> {
+        let (has_key, extra) = (!self.key.is_empty(), self.layout.extra_of(row));
+        let is_deletion = has_key && edit.is_deletion;
         fills.clear();
         for (index, column) in self.columns.iter().enumerate() {
-            let (start, is_key) = (out.len(), self.key.contains(&index));
+            let is_key = self.key.contains(&index);
             let cell =
                 if self.extra == Some(index) { extra.as_deref().map(Cell::Json) } else { row.cell(index) };
             let fill = self.fill_of(column, cell, row, index);
@@ -118,22 +201,10 @@ impl CopyRows {
             if fill == Fill::Default && !has_key {
                 continue;
             }
-            let written = text.and_then(|text| match text {
-                Some(text) => escape(text.as_bytes(), out),
-                None => {
-                    out.extend_from_slice(NULL);
-                    Ok(())
-                }
-            });
+            let written = text.and_then(|text| each(index, text.as_deref()));
             written.map_err(|objection| FormatError(format!("the column {}: {objection}", column.name)))?;
-            out.push(b'\t');
-            if is_key {
-                key.update(&out[start..]);
-            }
         }
-        out.pop();
-        out.push(b'\n');
-        Ok(key.finalize())
+        Ok(())
     }
 
     fn takes_bytes(&self, row: &Row<'_>, index: usize) -> bool {

@@ -6,7 +6,6 @@ use std::borrow::Cow;
 use jiff::fmt::temporal::DateTimePrinter;
 
 use crate::codec::{
-    plain::plain_prefix,
     rows::{Cell, Objection, each_element, is_json},
     time::year_and_rest,
 };
@@ -124,10 +123,8 @@ pub(super) fn hex(bytes: &[u8]) -> String {
     format!("\\x{:x}", bytes::Bytes::copy_from_slice(bytes))
 }
 
-pub(super) fn escape(mut text: &[u8], out: &mut Vec<u8>) -> Result<(), Objection> {
-    // Most text has nothing to escape.
-    out.extend_from_slice(text.split_off(..plain_prefix(text)).unwrap_or_default());
-    // A fold vectorises, and JSON has only quotes.
+pub(super) fn escape(text: &[u8], out: &mut Vec<u8>) -> Result<(), Objection> {
+    // Most text has nothing to escape, and a fold vectorises.
     if !text.iter().fold(false, |found, byte| found | (*byte < b' ') | (*byte == b'\\')) {
         out.extend_from_slice(text);
         return Ok(());

@@ -76,7 +76,7 @@ pub(super) struct Cells<'a> {
 impl<'a> Cells<'a> {
     pub(super) fn begin_row(out: &'a mut Vec<u8>) -> Self {
         let row = out.len();
-        out.extend([0; 2 * LENGTH_BYTES]);
+        out.extend_from_slice(&[0; 2 * LENGTH_BYTES]);
         Self { out, row, count: 0 }
     }
 
@@ -93,7 +93,7 @@ impl<'a> Cells<'a> {
     }
 
     fn push_sized(&mut self, bytes: &[u8]) {
-        self.out.extend((bytes.len() as u32).to_le_bytes());
+        self.out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
         self.out.extend_from_slice(bytes);
     }
 
@@ -137,7 +137,7 @@ impl<'a> Cells<'a> {
     fn array(&mut self, each: &Plan, json: &str) -> Result<Option<Left>, Box<Unfit>> {
         let (start, mut length, mut failure) = (self.out.len(), 0, None);
         let (mut left, mut elements_left, mut count) = (String::new(), 0, 0);
-        self.out.extend([0; LENGTH_BYTES]);
+        self.out.extend_from_slice(&[0; LENGTH_BYTES]);
         let is_array = each_element(json, |element| {
             match failure.is_none().then(|| self.value(each, Cell::Json(element))) {
                 Some(Err(unfit)) => failure = Some(unfit.within(format_args!("[{length}]"))),
@@ -163,10 +163,9 @@ impl<'a> Cells<'a> {
                 entries.insert(unquote(quoted).unwrap_or_default(), (quoted, Cell::Json(value)));
             }
         });
-        self.out.extend((entries.len() as u32).to_le_bytes());
+        self.out.extend_from_slice(&(entries.len() as u32).to_le_bytes());
         for (key, field) in entries {
             self.count += 2;
-            self.out.extend([PRESENT, PRESENT]);
             self.push_sized(key.as_bytes());
             // A key is the record's data, and so stays out of the reason.
             self.member(each, Some(field), &mut extra).map_err(|unfit| unfit.within("[…]"))?;
@@ -195,27 +194,31 @@ impl<'a> Cells<'a> {
     fn scalar(&mut self, kind: &ColumnType, cell: Cell<'_>) -> Result<(), Objection> {
         match kind {
             ColumnType::Boolean => self.out.push(cell.boolean()?.into()),
-            ColumnType::Integer => self.out.extend(cell.whole::<i32>()?.to_le_bytes()),
-            ColumnType::Bigint => self.out.extend(cell.whole::<i64>()?.to_le_bytes()),
-            ColumnType::Ubigint => self.out.extend(cell.whole::<u64>()?.to_le_bytes()),
-            ColumnType::Float => self.out.extend(cell.float::<f32>(f32::MANTISSA_DIGITS)?.to_le_bytes()),
-            ColumnType::Double => self.out.extend(cell.float::<f64>(f64::MANTISSA_DIGITS)?.to_le_bytes()),
+            ColumnType::Integer => self.out.extend_from_slice(&cell.whole::<i32>()?.to_le_bytes()),
+            ColumnType::Bigint => self.out.extend_from_slice(&cell.whole::<i64>()?.to_le_bytes()),
+            ColumnType::Ubigint => self.out.extend_from_slice(&cell.whole::<u64>()?.to_le_bytes()),
+            ColumnType::Float => {
+                self.out.extend_from_slice(&cell.float::<f32>(f32::MANTISSA_DIGITS)?.to_le_bytes())
+            }
+            ColumnType::Double => {
+                self.out.extend_from_slice(&cell.float::<f64>(f64::MANTISSA_DIGITS)?.to_le_bytes())
+            }
             ColumnType::Decimal { precision, scale } => {
                 let units = cell.decimal(*precision, *scale)?;
                 match Physical::of(kind) {
-                    Physical::Int32 => self.out.extend((units as i32).to_le_bytes()),
-                    Physical::Int64 => self.out.extend((units as i64).to_le_bytes()),
-                    _ => self.out.extend(units.to_be_bytes()),
+                    Physical::Int32 => self.out.extend_from_slice(&(units as i32).to_le_bytes()),
+                    Physical::Int64 => self.out.extend_from_slice(&(units as i64).to_le_bytes()),
+                    _ => self.out.extend_from_slice(&units.to_be_bytes()),
                 }
             }
-            ColumnType::Date => self.out.extend(cell.date()?.to_le_bytes()),
+            ColumnType::Date => self.out.extend_from_slice(&cell.date()?.to_le_bytes()),
             ColumnType::Timestamp
             | ColumnType::EpochSeconds
             | ColumnType::EpochMillis
             | ColumnType::EpochMicros => {
                 let micros =
                     kind.epoch_digits().map_or_else(|| cell.timestamp(), |digits| cell.epoch(digits))?;
-                self.out.extend(micros.to_le_bytes());
+                self.out.extend_from_slice(&micros.to_le_bytes());
             }
             ColumnType::Binary => self.push_sized(&cell.base64()?),
             ColumnType::Json => self.push_sized(cell.json().as_bytes()),

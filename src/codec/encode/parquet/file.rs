@@ -1,115 +1,150 @@
-//! From checked rows to a Parquet file, a few columns at a time.
+//! From checked rows to a Parquet file, a column at a time.
 
-use std::io::Write;
+use std::{hint::black_box, io::Write};
 
-use arrow_schema::{Schema, SchemaRef};
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use parquet::{
-    arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves},
     basic::Compression,
+    column::writer::{ColumnWriter, get_column_writer},
     errors::{ParquetError, Result},
-    file::{properties::WriterProperties, writer::SerializedFileWriter},
-    schema::types::Type,
+    file::{
+        properties::WriterProperties,
+        writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite},
+    },
 };
 
 use super::{
     Parquet,
-    arrays::{ArrayBuilder, take_sized},
+    leaves::{Levels, Node, Row, take_sized},
     schema,
 };
 use crate::codec::encode::Text;
 
 /// Values are handed over a few at a time, so that they stay in the processor's cache.
 const BATCH_ROWS: usize = 128;
+const BATCH_CELLS: usize = 64 << 10;
+const CACHE_LINE: usize = 64;
 /// Each page gets new buffers. The allocator reuses small ones, but returns large ones to the system.
 const PAGE_BYTES: usize = 128 << 10;
 const ROW_GROUP_ROWS: usize = 128 << 10;
 const ROW_GROUP_BYTES: usize = 16 << 20;
 /// A column that has more distinct values than fit in here gains nothing from a dictionary.
 const DICTIONARY_BYTES: usize = 128 << 10;
-const BATCH_CELLS: usize = 64 << 10;
 
-/// Each pass over the rows misses the processor's cache, but each open column has buffers.
-const COLUMNS_IN_A_PASS: usize = 16;
+#[derive(Default)]
+struct RowGroup<'a> {
+    batches: Vec<Batch<'a>>,
+    rows: usize,
+    bytes: usize,
+}
 
-/// The cells that are left of a row, and how many it had.
-type Row<'a> = (&'a [u8], usize);
+struct Batch<'a> {
+    rows: Vec<Row<'a>>,
+    cells: usize,
+}
 
 impl Parquet {
     /// Converts rows that this has laid out.
-    pub(crate) fn convert<W: Write + Send>(
+    pub(crate) fn convert(
         &self,
         rows: &Text,
         compression: Compression,
-        file: W,
-    ) -> Result<W> {
-        let (fields, arrow) = schema::of_columns(&self.columns)?;
-        let (schema, arrow) = (
-            Type::group_type_builder("schema").with_fields(fields).build()?,
-            SchemaRef::new(Schema::new(arrow)),
-        );
+        file: &mut (dyn Write + Send),
+    ) -> Result<()> {
         let properties = WriterProperties::builder()
             .set_compression(compression)
             .set_data_page_size_limit(PAGE_BYTES)
             .set_dictionary_page_size_limit(DICTIONARY_BYTES);
-        let mut writer = SerializedFileWriter::new(file, schema.into(), properties.build().into())?;
-        let (mut group, mut group_bytes, pieces) =
-            (Vec::new(), 0, rows.pieces().collect::<Result<Vec<_>, _>>()?);
-        for mut rest in pieces.iter().map(|piece| &piece[..]) {
+        let mut file =
+            SerializedFileWriter::new(file, schema::of(&self.columns)?, properties.build().into())?;
+        let (pieces, mut group) = (rows.pieces().collect::<Result<Vec<_>, _>>()?, RowGroup::default());
+        for piece in &pieces {
+            let mut rest = &piece[..];
             while !rest.is_empty() {
-                let mut row = take_sized(&mut rest).ok_or_else(cut_short)?;
-                let cells = row.try_get_u32_le().map_err(|_| cut_short())? as usize;
-                group_bytes += row.len();
-                group.push((row, cells));
-                if group_bytes >= ROW_GROUP_BYTES || group.len() >= ROW_GROUP_ROWS {
-                    write_row_group(&mut writer, &arrow, &mut group)?;
-                    group_bytes = 0;
+                group.push(Row { piece, rest: take_sized(&mut rest).ok_or_else(cut_short)? })?;
+                if group.bytes >= ROW_GROUP_BYTES || group.rows >= ROW_GROUP_ROWS {
+                    self.write_row_group(std::mem::take(&mut group), &mut file)?;
                 }
             }
         }
-        if !group.is_empty() {
-            write_row_group(&mut writer, &arrow, &mut group)?;
+        if group.rows > 0 {
+            self.write_row_group(group, &mut file)?;
         }
-        writer.into_inner()
+        file.close().map(drop)
+    }
+
+    fn write_row_group(
+        &self,
+        mut rows: RowGroup<'_>,
+        file: &mut SerializedFileWriter<impl Write + Send>,
+    ) -> Result<()> {
+        let (properties, leaves) = (file.properties().clone(), file.schema_descr().columns().to_vec());
+        let (mut group, mut leaves) = (file.next_row_group()?, leaves.into_iter());
+        for column in &self.columns {
+            // A column's first leaf goes straight into the file, and any others wait for it in memory.
+            let (mut node, mut waiting) = (Node::new(&column.kind, 0), Vec::new());
+            node.each_leaf(&mut |_| waiting.extend(leaves.next()));
+            let mut buffers = Vec::from_iter(waiting.iter().skip(1).map(|_| TrackedWrite::new(Vec::new())));
+            let others = waiting.into_iter().skip(1).zip(&mut buffers).map(|(leaf, buffer)| {
+                get_column_writer(leaf, properties.clone(), Box::new(SerializedPageWriter::new(buffer)))
+            });
+            let mut others: Vec<_> = others.collect();
+            let mut first = group.next_column()?.ok_or_else(cut_short)?;
+            rows.write_column(&mut node, first.untyped(), &mut others)?;
+            first.close()?;
+            let closed = others.into_iter().map(ColumnWriter::close).collect::<Result<Vec<_>>>()?;
+            for (buffer, closed) in buffers.into_iter().zip(closed) {
+                group.append_column(&Bytes::from(buffer.into_inner()?), closed)?;
+            }
+        }
+        group.close().map(drop)
     }
 }
 
-/// Leaves `rows` empty.
-fn write_row_group(
-    file: &mut SerializedFileWriter<impl Write + Send>,
-    schema: &SchemaRef,
-    rows: &mut Vec<Row<'_>>,
-) -> Result<()> {
-    let factory = ArrowRowGroupWriterFactory::new(file, schema.clone());
-    let mut waiting = factory.create_column_writers(file.flushed_row_groups().len())?.into_iter();
-    let mut group = file.next_row_group()?;
-    for fields in schema.fields().chunks(COLUMNS_IN_A_PASS) {
-        let (mut writers, mut rest) = (Vec::<ArrowColumnWriter>::new(), &mut rows[..]);
-        let mut arrays: Vec<_> = fields.iter().map(|field| ArrayBuilder::new(field.data_type())).collect();
-        while !rest.is_empty() {
-            let mut cells = 0;
-            let fitting = rest.iter().take(BATCH_ROWS).take_while(|(_, more)| {
-                cells += more;
-                cells - more < BATCH_CELLS
-            });
-            let count = fitting.count();
-            let (batch, mut first) = (rest.split_off_mut(..count).unwrap_or_default(), 0);
-            for (field, array) in fields.iter().zip(&mut arrays) {
-                batch.iter_mut().try_for_each(|(row, _)| array.take(row)).ok_or_else(cut_short)?;
-                let leaves = compute_leaves(field, &array.finish()?)?;
-                writers.extend(waiting.by_ref().take((first + leaves.len()).saturating_sub(writers.len())));
-                writers
-                    .iter_mut()
-                    .skip(first)
-                    .zip(&leaves)
-                    .try_for_each(|(writer, leaf)| writer.write(leaf))?;
-                first += leaves.len();
+impl<'a> RowGroup<'a> {
+    fn push(&mut self, mut row: Row<'a>) -> Result<()> {
+        let cells = row.rest.try_get_u32_le().map_err(|_| cut_short())? as usize;
+        (self.rows, self.bytes) = (self.rows + 1, self.bytes + row.rest.len());
+        match self.batches.last_mut().filter(|it| it.rows.len() < BATCH_ROWS && it.cells < BATCH_CELLS) {
+            Some(batch) => {
+                batch.rows.push(row);
+                batch.cells += cells;
             }
+            None => self.batches.push(Batch { rows: vec![row], cells }),
         }
-        writers.into_iter().try_for_each(|writer| writer.close()?.append_to_row_group(&mut group))?;
+        Ok(())
     }
-    rows.clear();
-    group.close().map(drop)
+
+    /// Takes the first cell off each row.
+    fn write_column(
+        &mut self,
+        node: &mut Node,
+        first: &mut ColumnWriter<'_>,
+        others: &mut [ColumnWriter<'_>],
+    ) -> Result<()> {
+        for batch in &mut self.batches {
+            // The rows are far apart. Only in a loop as short as this do the processor's waits for them overlap.
+            black_box(
+                batch
+                    .rows
+                    .iter()
+                    .flat_map(|row| [row.rest.first(), row.rest.get(CACHE_LINE)])
+                    .flatten()
+                    .fold(0, |all, byte| all ^ byte),
+            );
+            batch
+                .rows
+                .iter_mut()
+                .try_for_each(|row| node.take(row, Levels::default()))
+                .ok_or_else(cut_short)?;
+            let mut leaves = Vec::with_capacity(1 + others.len());
+            node.each_leaf(&mut |leaf| leaves.push(leaf));
+            let (leaf, rest) = leaves.split_first_mut().ok_or_else(cut_short)?;
+            leaf.write_to(first)?;
+            rest.iter_mut().zip(&mut *others).try_for_each(|(leaf, writer)| leaf.write_to(writer))?;
+        }
+        Ok(())
+    }
 }
 
 fn cut_short() -> ParquetError {

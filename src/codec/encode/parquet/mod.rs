@@ -2,12 +2,12 @@
 //! to fit. Whole objects of those are converted when they are closed.
 //!
 //! A row is its length, its number of cells, and a cell for each column: `NULL`, or `PRESENT` and the value.
-//! Numbers are little-endian, text follows its length, and the cells of a list follow their count.
-//! arrow-json would parse each value a second time, and would fail a whole batch for one row.
+//! Numbers are little-endian, text follows its length, and the cells of a list follow their count. In a map,
+//! each has its key before it. Arrow would copy each value once more, and is slow to build.
 
-mod arrays;
 mod cells;
 mod file;
+mod leaves;
 mod schema;
 
 use std::sync::Arc;

@@ -1,8 +1,7 @@
-//! Columns as Parquet's types. Arrow only carries their physical values, so a map is a list of entries to it.
+//! Columns as Parquet's types.
 
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field};
 use parquet::{
     basic::{LogicalType, Repetition, TimeUnit, Type as PhysicalType},
     errors::Result,
@@ -11,7 +10,7 @@ use parquet::{
 
 use crate::codec::rows::{Column, ColumnType};
 
-pub(super) const WIDE_DECIMAL_BYTES: i32 = 16;
+pub(super) const WIDE_DECIMAL_BYTES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(super) enum Physical {
@@ -43,22 +42,24 @@ impl Physical {
         }
     }
 
-    fn types(self) -> (PhysicalType, DataType) {
+    fn in_file(self) -> PhysicalType {
         match self {
-            Self::Boolean => (PhysicalType::BOOLEAN, DataType::Boolean),
-            Self::Int32 => (PhysicalType::INT32, DataType::Int32),
-            Self::Int64 => (PhysicalType::INT64, DataType::Int64),
-            Self::Float => (PhysicalType::FLOAT, DataType::Float32),
-            Self::Double => (PhysicalType::DOUBLE, DataType::Float64),
-            Self::WideDecimal => {
-                (PhysicalType::FIXED_LEN_BYTE_ARRAY, DataType::FixedSizeBinary(WIDE_DECIMAL_BYTES))
-            }
-            Self::Bytes => (PhysicalType::BYTE_ARRAY, DataType::Binary),
+            Self::Boolean => PhysicalType::BOOLEAN,
+            Self::Int32 => PhysicalType::INT32,
+            Self::Int64 => PhysicalType::INT64,
+            Self::Float => PhysicalType::FLOAT,
+            Self::Double => PhysicalType::DOUBLE,
+            Self::WideDecimal => PhysicalType::FIXED_LEN_BYTE_ARRAY,
+            Self::Bytes => PhysicalType::BYTE_ARRAY,
         }
     }
 }
 
-pub(super) fn of_columns(columns: &[Column]) -> Result<(Vec<TypePtr>, Vec<Field>)> {
+pub(super) fn of(columns: &[Column]) -> Result<TypePtr> {
+    Type::group_type_builder("schema").with_fields(fields(columns)?).build().map(Arc::new)
+}
+
+fn fields(columns: &[Column]) -> Result<Vec<TypePtr>> {
     columns.iter().map(|column| field(&column.name, &column.kind, Repetition::OPTIONAL)).collect()
 }
 
@@ -76,33 +77,26 @@ fn group(
         .map(Arc::new)
 }
 
-fn field(name: &str, kind: &ColumnType, repetition: Repetition) -> Result<(TypePtr, Field)> {
-    let (parquet, arrow) = match kind {
+fn field(name: &str, kind: &ColumnType, repetition: Repetition) -> Result<TypePtr> {
+    match kind {
         ColumnType::Array(each) => {
-            let (element, item) = field("element", each, Repetition::OPTIONAL)?;
+            let element = field("element", each, Repetition::OPTIONAL)?;
             let list = group("list", Repetition::REPEATED, None, vec![element])?;
-            (group(name, repetition, Some(LogicalType::List), vec![list])?, DataType::List(item.into()))
+            group(name, repetition, Some(LogicalType::List), vec![list])
         }
         ColumnType::Map(each) => {
-            let (key, value) = (
-                field("key", &ColumnType::Text, Repetition::REQUIRED)?,
-                field("value", each, Repetition::OPTIONAL)?,
-            );
-            let entries = group("key_value", Repetition::REPEATED, None, vec![key.0, value.0])?;
-            let entry = Field::new_struct("key_value", vec![key.1, value.1], false);
-            (group(name, repetition, Some(LogicalType::Map), vec![entries])?, DataType::List(entry.into()))
+            let key = field("key", &ColumnType::Text, Repetition::REQUIRED)?;
+            let value = field("value", each, Repetition::OPTIONAL)?;
+            let entries = group("key_value", Repetition::REPEATED, None, vec![key, value])?;
+            group(name, repetition, Some(LogicalType::Map), vec![entries])
         }
-        ColumnType::Struct(members) => {
-            let (parquet, arrow) = of_columns(members)?;
-            (group(name, repetition, None, parquet)?, DataType::Struct(arrow.into()))
-        }
-        _ => leaf(name, kind, repetition)?,
-    };
-    Ok((parquet, Field::new(name, arrow, repetition == Repetition::OPTIONAL)))
+        ColumnType::Struct(members) => group(name, repetition, None, fields(members)?),
+        _ => leaf(name, kind, repetition),
+    }
 }
 
-fn leaf(name: &str, kind: &ColumnType, repetition: Repetition) -> Result<(TypePtr, DataType)> {
-    let (physical, arrow) = Physical::of(kind).types();
+fn leaf(name: &str, kind: &ColumnType, repetition: Repetition) -> Result<TypePtr> {
+    let physical = Physical::of(kind).in_file();
     let mut leaf = Type::primitive_type_builder(name, physical).with_repetition(repetition);
     let logical = match *kind {
         ColumnType::Text => Some(LogicalType::String),
@@ -119,7 +113,7 @@ fn leaf(name: &str, kind: &ColumnType, repetition: Repetition) -> Result<(TypePt
         _ => None,
     };
     if physical == PhysicalType::FIXED_LEN_BYTE_ARRAY {
-        leaf = leaf.with_length(WIDE_DECIMAL_BYTES);
+        leaf = leaf.with_length(WIDE_DECIMAL_BYTES as i32);
     }
-    Ok((leaf.with_logical_type(logical).build()?.into(), arrow))
+    leaf.with_logical_type(logical).build().map(Arc::new)
 }

@@ -11,7 +11,7 @@ use crate::{
         decode::Dialect,
         encode::{
             Fill,
-            copy::{CellKind, CopyRows, TableColumn},
+            copy::{CellKind, CopyRows, TableColumn, binary::BinaryType},
         },
         rows::{Column, ColumnType, loose},
     },
@@ -37,7 +37,8 @@ const COLUMNS: &str = "
         SELECT number, depth + 1, name, CASE WHEN typtype = 'd' THEN typbasetype ELSE typelem END, greatest(modifier, typtypmod),
             is_array OR typtype <> 'd', has_default OR typdefault IS NOT NULL, is_required, is_fixed
         FROM layer JOIN pg_type ON pg_type.oid = type WHERE typtype = 'd' OR typcategory = 'A')
-    SELECT DISTINCT ON (number) *, format_type(type, modifier) AS base_type, pg_get_serial_sequence($1, name) IS NOT NULL AS is_serial
+    SELECT DISTINCT ON (number) *, format_type(type, modifier) AS base_type, pg_get_serial_sequence($1, name) IS NOT NULL AS is_serial,
+        depth = 0 AND (SELECT relkind IN ('r', 'p') FROM pg_class WHERE oid = to_regclass($1)) AS may_be_binary
     FROM layer ORDER BY number, depth DESC";
 
 /// Those that ON CONFLICT can use.
@@ -151,6 +152,7 @@ pub(super) fn check_new(columns: &[Column], format: &Format) -> Result<(), Forma
         name: column.name().into(),
         kind: CellKind::Other,
         is_array: false,
+        binary: None,
         has_default: false,
         is_required: true,
     };
@@ -211,6 +213,25 @@ pub(super) async fn describe(
     })
 }
 
+pub(super) fn binary_type(of: &Type) -> Option<BinaryType> {
+    Some(match *of {
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::JSON => BinaryType::Text,
+        Type::JSONB => BinaryType::Jsonb,
+        Type::BOOL => BinaryType::Boolean,
+        Type::INT2 => BinaryType::Int2,
+        Type::INT4 => BinaryType::Int4,
+        Type::INT8 => BinaryType::Int8,
+        Type::FLOAT4 => BinaryType::Float4,
+        Type::FLOAT8 => BinaryType::Float8,
+        Type::NUMERIC => BinaryType::Numeric,
+        Type::UUID => BinaryType::Uuid,
+        Type::DATE => BinaryType::Date,
+        Type::TIMESTAMP => BinaryType::Timestamp,
+        Type::TIMESTAMPTZ => BinaryType::Timestamptz,
+        _ => return None,
+    })
+}
+
 fn read_column(
     row: &Row,
     declared: &[Column],
@@ -224,10 +245,9 @@ fn read_column(
             kind => kind,
         }
     });
-    let kind = match (
-        Type::from_oid(row.try_get("type")?).unwrap_or(Type::TEXT),
-        declared.and_then(ColumnType::epoch_digits),
-    ) {
+    let (base, may_be_binary) = (Type::from_oid(row.try_get("type")?), row.try_get("may_be_binary")?);
+    let binary = base.as_ref().filter(|_| may_be_binary).and_then(binary_type);
+    let kind = match (base.unwrap_or(Type::TEXT), declared.and_then(ColumnType::epoch_digits)) {
         (Type::JSON | Type::JSONB, _) if dialect.writes_json_in_strings() => CellKind::JsonInString,
         (Type::JSON | Type::JSONB, _) => CellKind::Json,
         (Type::BYTEA, _) if dialect.writes_bytes_in_base64() || declared == Some(&ColumnType::Binary) => {
@@ -253,6 +273,7 @@ fn read_column(
             name,
             kind,
             is_array,
+            binary,
             has_default: row.try_get("has_default")?,
             is_required: row.try_get("is_required")?,
         },

@@ -1,6 +1,7 @@
 //! Lines as rows of tables: added with COPY or, with a key, replacing and deleting.
 
 mod catalog;
+mod copy;
 pub(crate) mod name;
 mod statements;
 mod tables;

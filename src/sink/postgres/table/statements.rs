@@ -1,19 +1,16 @@
 //! From a slice's rows to the statements of one transaction.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    pin::pin,
+    collections::{BTreeMap, HashMap, HashSet},
     time::Duration,
 };
 
-use futures::SinkExt;
 use tokio_postgres::Transaction;
 
-use super::{catalog::Table, tables::Known, upsert::Upsert};
+use super::{copy::Addition, tables::Known, upsert::Upsert};
 use crate::{
-    codec::encode::{Fill, Text},
+    codec::encode::Fill,
     delivery::chunked::Slice,
-    postgres::quote,
     sink::{
         SinkError,
         postgres::{failure::Outcome, offsets::Offset, transaction::Work},
@@ -22,7 +19,7 @@ use crate::{
 
 pub(super) struct Statements<'a> {
     /// One COPY for each run, and not for each set of columns, keeps the rows in order.
-    additions: Vec<(String, Text)>,
+    additions: Vec<Addition<'a>>,
     /// By round, and then by table, so that all workers take their locks in one order.
     upserts: BTreeMap<(usize, &'a str), Upsert<'a>>,
     retention: Duration,
@@ -36,9 +33,11 @@ impl<'a> Statements<'a> {
         if known.values().any(|table| table.rows.key.is_empty()) {
             for (group, rows) in items.runs() {
                 let table = table_of(&group.place)?;
-                statements
-                    .additions
-                    .extend(table.rows.key.is_empty().then(|| (addition(table, &group.fills), rows)));
+                statements.additions.extend(table.rows.key.is_empty().then(|| Addition {
+                    table,
+                    group,
+                    rows,
+                }));
             }
         }
         if known.values().all(|table| table.rows.key.is_empty()) {
@@ -70,24 +69,14 @@ impl<'a> Statements<'a> {
     }
 }
 
-fn addition(table: &Table, fills: &[Fill]) -> String {
-    let given = table.rows.columns.iter().zip(fills).filter(|(_, fill)| **fill == Fill::Given);
-    format!("{} ({})", table.name, given.map(|(column, _)| quote(&column.name)).collect::<Vec<_>>().join(","))
-}
-
-pub(super) async fn copy(transaction: &Transaction<'_>, target: &str, rows: &Text) -> Result<(), Outcome> {
-    let mut copy =
-        pin!(transaction.copy_in(&format!("COPY {target} FROM STDIN")).await.map_err(Outcome::of)?);
-    for block in rows.blocks() {
-        copy.feed(block.map_err(SinkError::lost)?).await.map_err(Outcome::of)?;
-    }
-    copy.finish().await.map(drop).map_err(Outcome::of)
-}
-
 impl Work for Statements<'_> {
     async fn run(&self, transaction: &Transaction<'_>, _: Option<&Offset>) -> Result<(), Outcome> {
-        for (target, rows) in &self.additions {
-            copy(transaction, target, rows).await?;
+        let mut checked = HashSet::new();
+        for addition in &self.additions {
+            if addition.group.is_binary && checked.insert(addition.group) {
+                addition.hold_types(transaction).await?;
+            }
+            addition.run(transaction).await?;
         }
         for upsert in self.upserts.values() {
             upsert.run(transaction, self.retention).await?;

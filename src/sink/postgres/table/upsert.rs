@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, io::Write, time::Duration};
 use bytes::Bytes;
 use tokio_postgres::{Transaction, types::Type};
 
-use super::{catalog::Table, statements::copy, versions};
+use super::{catalog::Table, copy::copy_text, versions};
 use crate::{
     codec::encode::{Fill, Text},
     delivery::chunked::Piece,
@@ -54,7 +54,7 @@ impl<'a> Upsert<'a> {
             "CREATE TEMP TABLE IF NOT EXISTS {staged} ({LINE} int, {VERSION} numeric, {columns}) ON COMMIT DELETE ROWS; DELETE FROM {staged}"
         );
         transaction.batch_execute(&prepare).await.map_err(Outcome::of)?;
-        copy(transaction, &staged, &self.rows).await?;
+        copy_text(transaction, &staged, &self.rows).await?;
 
         let (key, key_text) = (
             self.key(""),

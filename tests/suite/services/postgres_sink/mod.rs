@@ -1,3 +1,4 @@
+mod binary;
 mod mirror;
 mod once;
 mod refusals;

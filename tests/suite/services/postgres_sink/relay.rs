@@ -29,7 +29,7 @@ fn step_of(request: &[u8]) -> Option<Step> {
     let signs = [
         ("ON CONFLICT", Step::Claim),
         ("UPDATE kinesis", Step::Advance),
-        ("\t<", Step::Rows),
+        ("PGCOPY", Step::Rows),
         ("COMMIT\0", Step::Commit),
     ];
     signs.into_iter().find(|(sign, _)| String::from_utf8_lossy(request).contains(sign)).map(|(_, step)| step)
