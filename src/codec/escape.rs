@@ -29,7 +29,11 @@ static SHUFFLES: [[u8; 2 * GROUP]; 256] = {
 #[inline]
 pub(crate) fn escape_into(text: &str, out: &mut Vec<u8>) {
     out.push(b'"');
-    escape_inside(text.as_bytes(), out);
+    match plain_prefix(text.as_bytes()) {
+        // As nearly every key and name is.
+        plain if plain == text.len() => out.extend_from_slice(text.as_bytes()),
+        _ => escape_inside(text.as_bytes(), out),
+    }
     out.push(b'"');
 }
 

@@ -19,8 +19,15 @@ pub(crate) struct Filters {
     pub(crate) partitions: Vec<Partition>,
     deletion: Option<Filter>,
     order: Option<Filter>,
-    /// By all of them together, as of the first line.
-    reads: OnceLock<Reads>,
+    /// As of the first line.
+    needs: OnceLock<Needs>,
+}
+
+/// Of all the filters together.
+#[derive(Clone, Debug)]
+struct Needs {
+    reads: Reads,
+    program: bool,
 }
 
 impl Format {
@@ -138,16 +145,16 @@ impl Filters {
         if self.is_empty() {
             return emit(Output::Line, usual, None);
         }
-        let reads =
-            self.reads.get_or_init(|| self.all().map(Filter::reads).fold(Reads::default(), Reads::and));
+        let Needs { reads, program: needs_program } = self.needs.get_or_init(|| Needs {
+            reads: self.all().map(Filter::reads).fold(Reads::default(), Reads::and),
+            program: self.has_program(),
+        });
         let needs_fields = !reads.whole_data || self.condition.as_ref().is_some_and(Filter::is_formula);
         let object = needs_fields.then(|| object_of(line)).flatten();
         let verdict = self.condition.as_ref().map_or(Some(true), |filter| filter.holds_for_data(object?));
         match verdict {
             Some(false) => return Ok(()),
-            Some(true) if !self.has_program() => {
-                return emit(Output::Line, usual, None);
-            }
+            Some(true) if !needs_program => return emit(Output::Line, usual, None),
             _ => {}
         }
         let (error, object) = (line.record.error(), object.filter(|_| !reads.whole_data));
@@ -214,7 +221,7 @@ fn version_of(value: &Value) -> Result<String, FormatError> {
 /// The line's data, if that is a JSON object.
 fn object_of<'a>(line: &Line<'a>) -> Option<Outline<'a>> {
     match &line.content {
-        Content::Doc(doc) if doc.json.starts_with(b"{") => doc.outline().ok(),
+        Content::Doc(doc) if doc.json().starts_with(b"{") => Some(doc.outline),
         Content::Payload(data) if data.starts_with(b"{") => {
             as_text(data).ok().filter(|text| is_json(text)).map(Into::into)
         }
@@ -240,7 +247,7 @@ fn value_of(
     };
     let (data, change) = match content {
         Content::Payload(data) => (Member::Payload(data), None),
-        Content::Doc(doc) => (Member::Json(doc.json), doc.change),
+        Content::Doc(doc) => (Member::Json(doc.json()), doc.change),
         Content::LogEvent(event) => {
             let members = [
                 ("owner", Member::Text(event.owner)),

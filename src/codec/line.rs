@@ -66,7 +66,7 @@ impl JsonLines {
             }
             Content::Doc(doc) => {
                 text.tail.extend_from_slice(br#","data":"#);
-                text.push(doc.json);
+                text.push(doc.json());
                 if let Some(change) = doc.change {
                     text.tail.extend_from_slice(br#","change":"#);
                     change.write_json(&mut text.tail);
@@ -99,7 +99,6 @@ impl JsonLines {
             Some(key) => escape_into(key, out),
             None => out.extend_from_slice(b"null"),
         }
-        out.extend_from_slice(br#","arrived_at":"#);
         out.extend_from_slice(self.arrival_of(record));
     }
 
@@ -108,6 +107,7 @@ impl JsonLines {
         if *millis != record.arrival_millis() || text.is_empty() {
             *millis = record.arrival_millis();
             text.clear();
+            text.extend_from_slice(br#","arrived_at":"#);
             match record.arrived_at().and_then(|time| jiff::Timestamp::try_from(time).ok()) {
                 Some(time) => drop(write!(text, "\"{time:.3}\"")),
                 None => text.extend_from_slice(b"null"),
@@ -130,7 +130,9 @@ impl JsonLines {
 
 /// The standard library's takes a small record's last bytes one by one.
 fn is_ascii(data: &[u8]) -> bool {
-    data.iter().fold(0, |all, byte| all | byte).is_ascii()
+    let Some(last) = data.last_chunk::<16>() else { return data.is_ascii() };
+    let all = data.as_chunks().0.iter().chain([last]).fold(0, |all, piece| all | u128::from_ne_bytes(*piece));
+    all & u128::from_ne_bytes([0x80; 16]) == 0
 }
 
 fn write_event(event: &LogEvent<'_>, out: &mut Vec<u8>) {

@@ -77,7 +77,7 @@ impl Encode for Rows {
     ) -> Result<Encoded<'_>, FormatError> {
         match (output, &line.content) {
             (Output::Json(json), _) => into.push(json),
-            (Output::Line, Content::Doc(doc)) => into.push(doc.json),
+            (Output::Line, Content::Doc(doc)) => into.push(doc.json()),
             (Output::Line, Content::Payload(data)) => {
                 into.push(as_text(data)?.trim_start_matches('\u{feff}').as_bytes())
             }

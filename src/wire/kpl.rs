@@ -250,9 +250,8 @@ impl Aggregate {
         let mut rest = whole.get(self.offset..).unwrap_or_default();
         for _ in 0..most.min(self.records_left()) {
             let Some(sub) = next_sub_record(&mut rest) else { break };
-            let start = sub.data.as_ptr().addr() - whole.as_ptr().addr();
             each(Record {
-                data: whole.slice(start..start + sub.data.len()),
+                data: whole.slice_ref(sub.data),
                 text: self.outer.text.clone(),
                 partition_key: self.keys.get(sub.partition_key).copied(),
                 sub_sequence_number: self.next_number,

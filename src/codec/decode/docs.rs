@@ -12,16 +12,13 @@ use crate::codec::{
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Doc<'a> {
     /// Valid JSON, with no line break in it. A string may hold the escape of a lone surrogate.
-    pub(crate) json: &'a [u8],
+    pub(crate) outline: Outline<'a>,
     pub(crate) change: Option<&'a Change<'a>>,
-    /// The same JSON, from a decoder that had it as text.
-    outline: Option<Outline<'a>>,
 }
 
 impl<'a> Doc<'a> {
-    #[inline]
-    pub(crate) fn outline(&self) -> Result<Outline<'a>, FormatError> {
-        self.outline.map_or_else(|| as_text(self.json).map(Into::into), Ok)
+    pub(crate) fn json(&self) -> &'a [u8] {
+        self.outline.json.as_bytes()
     }
 }
 
@@ -71,18 +68,17 @@ impl<'a> Docs<'a> {
     }
 
     pub(crate) fn push_json(&mut self, json: &[u8]) -> Result<(), DecodeError> {
-        self.limit.check(json.len())?;
-        Ok((self.each)(Doc { json, change: None, outline: None })?)
+        self.push_outline(as_text(json)?.into())
     }
 
     pub(super) fn push_outline(&mut self, outline: Outline<'_>) -> Result<(), DecodeError> {
         self.limit.check(outline.json.len())?;
-        Ok((self.each)(Doc { json: outline.json.as_bytes(), change: None, outline: Some(outline) })?)
+        Ok((self.each)(Doc { outline, change: None })?)
     }
 
     pub(crate) fn push_change(&mut self, json: &[u8], change: &Change<'_>) -> Result<(), DecodeError> {
         self.limit.check(json.len().max(change.before.map_or(0, <[u8]>::len)))?;
-        Ok((self.each)(Doc { json, change: Some(change), outline: None })?)
+        Ok((self.each)(Doc { outline: as_text(json)?.into(), change: Some(change) })?)
     }
 }
 

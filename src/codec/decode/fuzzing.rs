@@ -71,8 +71,8 @@ pub(crate) fn fuzz(data: &[u8]) {
         LazyLock::new(|| decoders().unwrap_or_else(|error| panic!("{error}")));
     let Some((pick, record)) = data.split_first() else { return };
     let mut each = |doc: Doc<'_>| {
-        assert!(doc.json.len() <= MOST_BYTES);
-        assert_one_line_of_json(doc.json);
+        assert!(doc.json().len() <= MOST_BYTES);
+        assert_one_line_of_json(doc.json());
         if let Some(change) = doc.change {
             let mut json = Vec::new();
             change.write_json(&mut json);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Decode, DecodeError, Docs, as_text};
+use super::{BYTE_ORDER_MARK, Decode, DecodeError, Docs, as_text};
 use crate::codec::{
     plain::plain_prefix,
     walk::{Mark, Outline},
@@ -25,13 +25,14 @@ pub(super) fn each_value(
     mut each: impl FnMut(Outline<'_>) -> Result<(), DecodeError>,
 ) -> Result<(), DecodeError> {
     let (text, marks) = (as_text(data)?, &mut [Mark::default(); MOST_MARKS]);
-    let mut rest = text;
+    let (mut rest, rewritten) = (text, &mut String::new());
     while !rest.is_empty() {
-        if let Some(after) = rest.strip_prefix(SPACING).or_else(|| rest.strip_prefix('\u{feff}')) {
+        if let Some(after) = rest.strip_prefix(SPACING).or_else(|| rest.strip_prefix(BYTE_ORDER_MARK)) {
             rest = after;
             continue;
         }
-        let mut scanner = Scanner { text: rest, kept_from: 0, rewritten: String::new(), marks, fields: 0 };
+        rewritten.clear();
+        let mut scanner = Scanner { text: rest, kept_from: 0, rewritten, marks, fields: 0 };
         let end = scanner.value().map_err(|Stop(at)| match at < rest.len() {
             true => DecodeError::invalid(format_args!(
                 "it is not valid JSON (byte {})",
@@ -53,7 +54,7 @@ struct Scanner<'a> {
     text: &'a str,
     /// The value so far is `rewritten`, and then the text from here. A compact value is never copied.
     kept_from: usize,
-    rewritten: String,
+    rewritten: &'a mut String,
     marks: &'a mut [Mark; MOST_MARKS],
     /// Those of the outermost object that have ended.
     fields: usize,
@@ -64,7 +65,7 @@ impl Scanner<'_> {
         let mut json = &self.text[self.kept_from..end];
         if !self.rewritten.is_empty() {
             self.rewritten.push_str(json);
-            json = &self.rewritten;
+            json = self.rewritten;
         }
         let marked = if u32::try_from(json.len()).is_ok() { self.fields.min(MOST_MARKS) } else { 0 };
         Outline { json, marks: &self.marks[..marked] }
@@ -225,7 +226,7 @@ mod tests {
 
     #[test]
     fn an_empty_record_gives_nothing() {
-        for text in ["", " \r\n", "\u{feff}"] {
+        for text in ["", " \r\n", "\u{feff}", "\u{feff}\r\n\u{feff}"] {
             assert!(lines(&Decoder::json(), text).is_empty());
         }
     }

@@ -153,9 +153,11 @@ impl fmt::Debug for Decoder {
     }
 }
 
-/// Editors on Windows put a byte order mark first.
+/// Editors on Windows put it first.
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
 fn without_bom(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}')
+    text.trim_start_matches(BYTE_ORDER_MARK)
 }
 
 fn as_text(data: &[u8]) -> Result<&str, DecodeError> {

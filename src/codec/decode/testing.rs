@@ -25,7 +25,7 @@ pub(crate) fn decode_within(
     let mut each = |doc: Doc<'_>| {
         let mut change = Vec::new();
         let change = doc.change.map(|it| it.write_json(&mut change)).map(|()| line(change));
-        docs.push((line(doc.json.into()), change));
+        docs.push((line(doc.json().into()), change));
         Ok(())
     };
     decoder.decode(data, &mut Docs::new(most, &mut each)).map(|()| docs)

@@ -90,7 +90,7 @@ impl Encode for Actions {
         let mut whole_line = TextBuilder::default();
         let document = as_text(match (output, &line.content) {
             (Output::Json(json), _) => json,
-            (Output::Line, Content::Doc(doc)) => doc.json,
+            (Output::Line, Content::Doc(doc)) => doc.json(),
             (Output::Line, _) => {
                 // Only the key is looked for in this, and larger data could be no id.
                 match &line.content {

@@ -60,7 +60,7 @@ impl Encode for EventRecords {
         match (output, &line.content) {
             (Output::Json(json), _) => into.push_base64(json),
             (Output::Line, Content::Payload(data)) => into.push_base64(data),
-            (Output::Line, Content::Doc(doc)) => into.push_base64(doc.json),
+            (Output::Line, Content::Doc(doc)) => into.push_base64(doc.json()),
             (Output::Line, Content::LogEvent(_)) => {
                 let mut whole = TextBuilder::default();
                 self.lines.write_members(line, &mut whole);

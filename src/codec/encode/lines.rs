@@ -48,7 +48,7 @@ impl Encode for Lines {
     ) -> Result<Encoded<'_>, FormatError> {
         match (output, &line.content) {
             (Output::Json(json), _) => self.push_json(json, into),
-            (Output::Line, Content::Doc(doc)) if self.is_raw => self.push_json(doc.json, into),
+            (Output::Line, Content::Doc(doc)) if self.is_raw => self.push_json(doc.json(), into),
             (Output::Line, Content::Payload(data)) if self.is_raw => {
                 if self.ending == Ending::Comma && serde_json::from_slice::<&RawValue>(data).is_err() {
                     return Err(FormatError("it is not JSON, and so cannot be in an array".into()));

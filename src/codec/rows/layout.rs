@@ -95,7 +95,7 @@ impl Layout {
                 let text = as_text(data)?.trim_start_matches('\u{feff}');
                 Some(if is_json(text) { text } else { "\"\"" }.into())
             }
-            (Output::Line, Content::Doc(doc)) if self.takes_data => Some(doc.outline()?),
+            (Output::Line, Content::Doc(doc)) if self.takes_data => Some(doc.outline),
             (Output::Line, _) => None,
         };
         match json {
@@ -150,7 +150,7 @@ impl Layout {
         json.push(b'}');
         each_field(as_text(json)?, |name, value| _ = filling.place((name, Cell::Json(value))));
         let data = match &line.content {
-            Content::Doc(doc) => ("\"data\"", Cell::Json(doc.outline()?.json)),
+            Content::Doc(doc) => ("\"data\"", Cell::Json(doc.outline.json)),
             Content::Payload(data) => {
                 as_text(data).map(|text| ("\"data\"", Cell::Payload(text))).unwrap_or_else(|_| {
                     *base64 = format!("\"{}\"", base64_simd::STANDARD.encode_to_string(data));

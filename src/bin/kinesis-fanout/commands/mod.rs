@@ -20,6 +20,7 @@ use anyhow::Context;
 use clap::{ArgMatches, CommandFactory, Subcommand};
 use clap_complete::Shell;
 pub(crate) use consume::{Consume, SUMMARY as CONSUME_SUMMARY};
+use futures::FutureExt;
 pub(crate) use worker::WorkerOptions;
 
 use crate::{
@@ -102,26 +103,28 @@ impl Command {
     }
 
     pub(crate) async fn run(self, aws: &AwsOptions, file: Option<RouteFile>) -> anyhow::Result<()> {
-        match self {
-            Self::Run(command) => command.run(file.context("name a file of routes")?).await,
-            Self::Consume(command) => command.run(aws).await,
+        // As one future, they would be one huge function, which is slow to compile.
+        let running = match self {
+            Self::Run(command) => command.run(file.context("name a file of routes")?).boxed_local(),
+            Self::Consume(command) => command.run(aws).boxed_local(),
             #[cfg(unix)]
-            Self::Kcl(command) => command.run(aws).await,
-            Self::Replay(command) => command.run(aws).await,
-            Self::Schema(command) => command.run(aws).await,
-            Self::Demo(command) => command.run().await,
-            Self::Simulate(command) => command.run().await,
-            Self::Put(command) => command.run(aws).await,
-            Self::Status(command) => command.run(aws, file.as_ref()).await,
-            Self::Reset(command) => command.run(aws, file.as_ref()).await,
-            Self::Retire(command) => command.run(aws, file.as_ref()).await,
-            Self::Streams(command) => command.run(aws).await,
-            Self::Doctor(command) => command.run(aws, file.as_ref()).await,
+            Self::Kcl(command) => command.run(aws).boxed_local(),
+            Self::Replay(command) => command.run(aws).boxed_local(),
+            Self::Schema(command) => command.run(aws).boxed_local(),
+            Self::Demo(command) => command.run().boxed_local(),
+            Self::Simulate(command) => command.run().boxed_local(),
+            Self::Put(command) => command.run(aws).boxed_local(),
+            Self::Status(command) => command.run(aws, file.as_ref()).boxed_local(),
+            Self::Reset(command) => command.run(aws, file.as_ref()).boxed_local(),
+            Self::Retire(command) => command.run(aws, file.as_ref()).boxed_local(),
+            Self::Streams(command) => command.run(aws).boxed_local(),
+            Self::Doctor(command) => command.run(aws, file.as_ref()).boxed_local(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "kinesis-fanout", &mut script);
-                Ok(terminal::print(String::from_utf8(script)?)?)
+                return Ok(terminal::print(String::from_utf8(script)?)?);
             }
-        }
+        };
+        running.await
     }
 }

@@ -6,10 +6,9 @@ use jaq_core::{
     ValT,
     load::parse::BinaryOp,
     ops::{Cmp, Math},
-    path::{Opt, Part},
 };
 
-use super::tree::{Term, literal};
+use super::tree::{Term, literal, plain_names};
 use crate::codec::{filter::Value, walk::Outline};
 
 const MOST_DEPTH: usize = 16;
@@ -46,14 +45,10 @@ impl Formula {
             _ if is_call("true") || is_call("false") => Self::Bool(is_call("true")),
             Term::Num(text) => text.parse().map_or_else(|_| Self::Number((*text).into()), Self::Whole),
             Term::Neg(operand) => Self::Negated(inner(operand)?.into()),
-            Term::Path(base, path) if matches!(**base, Term::Id) => {
-                let mut names = path.0.iter().map(|part| match part {
-                    (Part::Index(name), Opt::Essential) => literal(name).map(String::from),
-                    _ => None,
-                });
-                names.next()?.filter(|first| first == "data" && path.0.len() > 1)?;
-                Self::Field(names.collect::<Option<_>>()?)
-            }
+            Term::Path(base, path) if matches!(**base, Term::Id) => match &plain_names(path)?[..] {
+                [first, names @ ..] if first == "data" && !names.is_empty() => Self::Field(names.into()),
+                _ => return None,
+            },
             Term::BinOp(left, BinaryOp::Pipe(None), right) => match &**right {
                 Term::Call("not", arguments) if arguments.is_empty() => Self::Not(inner(left)?.into()),
                 _ => return None,

@@ -5,7 +5,7 @@ use jaq_core::{
         lex::StrPart,
         parse::{self, BinaryOp},
     },
-    path::Part,
+    path::{Opt, Part, Path},
 };
 
 pub(super) type Term<'s> = parse::Term<&'s str>;
@@ -85,6 +85,15 @@ pub(super) fn literal<'s>(term: &Term<'s>) -> Option<&'s str> {
         },
         _ => None,
     }
+}
+
+/// The names of a path such as `.a.b`, if it has nothing else.
+pub(super) fn plain_names(path: &Path<Term<'_>>) -> Option<Vec<String>> {
+    let names = path.0.iter().map(|part| match part {
+        (Part::Index(name), Opt::Essential) => literal(name).map(String::from),
+        _ => None,
+    });
+    names.collect()
 }
 
 pub(super) fn string(text: &str) -> Term<'_> {

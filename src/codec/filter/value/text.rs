@@ -104,7 +104,9 @@ impl From<String> for Text {
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
-        TextBuffer { held: Held::new(text.len() + OVERHEAD), text: text.into(), reason: None }.into()
+        let mut buffer = TextBuffer::with_capacity(text.len());
+        buffer.text.push_str(text);
+        buffer.into()
     }
 }
 

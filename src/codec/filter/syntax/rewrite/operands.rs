@@ -11,7 +11,7 @@ use jaq_core::{
 use super::{Rewriter, within};
 use crate::codec::filter::syntax::{
     grouping::join_text,
-    tree::{Term, binary, call, indices, literal, pipe},
+    tree::{Term, binary, call, indices, pipe, plain_names},
 };
 
 /// A larger object is built in halves, which keeps the tree shallow.
@@ -70,11 +70,7 @@ impl<'s> Rewriter<'s> {
         if matches!(base, Term::Var(_)) {
             base = call("!variable", [base]);
         }
-        let names = path.0.iter().map(|part| match part {
-            (Part::Index(name), Opt::Essential) => literal(name).map(String::from),
-            _ => None,
-        });
-        if let Some(names) = names.collect() {
+        if let Some(names) = plain_names(&path) {
             let field = call("!field", [Term::Num(self.names.alloc(self.fields.len().to_string()))]);
             self.fields.push(names);
             return if matches!(base, Term::Id) { field } else { pipe(base, field) };
