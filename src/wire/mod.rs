@@ -6,6 +6,7 @@ mod event;
 mod frame;
 mod json;
 mod kpl;
+mod payload;
 mod scan;
 mod table;
 #[cfg(test)]

@@ -1,20 +1,12 @@
 //! An event's records, as they are decoded into three buffers, however many there are.
 
-use base64::Engine;
 use bytes::Bytes;
 
-use super::{DecodeOptions, Event, WireError, json::RawRecord, kpl};
+use super::{DecodeOptions, Event, WireError, json::RawRecord, kpl, payload};
 use crate::model::{Record, SequenceNumber, SharedText, Span};
 
 /// The last millisecond of the year 9998: later times cannot be printed.
 const MAX_ARRIVAL_MILLIS: f64 = 253_370_764_799_999.0;
-
-/// From a few hundred bytes on, this decodes in three fifths of the time that `base64-simd` takes.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-static BASE64: std::sync::LazyLock<base64::engine::Simd> =
-    std::sync::LazyLock::new(|| base64::engine::Simd::standard(Default::default()));
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-use base64::prelude::BASE64_STANDARD as BASE64;
 
 #[derive(Default)]
 pub(super) struct Table {
@@ -51,10 +43,7 @@ impl Table {
         arrival_seconds: Option<f64>,
     ) -> Result<(), WireError> {
         let start = self.payloads.len();
-        if BASE64.decode_vec(base64, &mut self.payloads).is_err() {
-            self.payloads.truncate(start);
-            return Err(WireError::Malformed("base64 data"));
-        }
+        payload::decode(base64, &mut self.payloads).ok_or(WireError::Malformed("base64 data"))?;
         self.has_aggregates |= kpl::has_magic(&self.payloads[start..]);
         self.rows.push(Row {
             data_bytes: self.payloads.len() - start,

@@ -9,7 +9,10 @@ use jaq_core::{
 };
 
 use super::tree::{Term, literal, plain_names};
-use crate::codec::{filter::Value, walk::Outline};
+use crate::codec::{
+    filter::{Value, limits::MOST_DIGITS},
+    walk::{Outline, each_field, is_named},
+};
 
 const MOST_DEPTH: usize = 16;
 
@@ -70,13 +73,16 @@ impl Formula {
     }
 
     pub(in crate::codec::filter) fn value_for(&self, data: Outline<'_>) -> Option<Value> {
+        if let Some(truth) = self.compare_roughly(data) {
+            return Some(truth.into());
+        }
         Some(match self {
             Self::Null => Value::Null,
             Self::Bool(truth) => (*truth).into(),
             Self::Whole(whole) => (*whole).into(),
             Self::Number(text) => Value::from_num(text).ok()?,
             Self::Text(text) => text.as_str().into(),
-            Self::Field(names) => Value::field_of(data, names)?,
+            Self::Field(names) => Value::of_json(field_of(data, names)?)?,
             Self::Not(operand) => (!operand.value_for(data)?.is_true()).into(),
             Self::Negated(operand) => (-operand.value_for(data)?).ok()?,
             Self::Pair(operator, operands) => {
@@ -92,4 +98,34 @@ impl Formula {
             }
         })
     }
+
+    /// A field against a number. Two numbers whose doubles differ are in the order of those, so they need not be kept exactly.
+    fn compare_roughly(&self, data: Outline<'_>) -> Option<bool> {
+        let Self::Pair(Operator::Cmp(comparison), operands) = self else { return None };
+        let (names, right): (_, f64) = match &**operands {
+            [Self::Field(names), Self::Whole(whole)] => (names, *whole as f64),
+            [Self::Field(names), Self::Number(text)] => (names, text.parse().ok()?),
+            _ => return None,
+        };
+        let left: f64 = Some(field_of(data, names)?).filter(|json| json.len() < MOST_DIGITS)?.parse().ok()?;
+        (left != right).then(|| comparison.run(&left, &right))
+    }
+}
+
+/// The JSON of `.a.b`. `None` if it leads through a value that has no fields.
+fn field_of<'a>(mut object: Outline<'a>, names: &[String]) -> Option<&'a str> {
+    for name in names {
+        // Of two equal names the later counts.
+        let mut found = "null";
+        each_field(object, |quoted, value| {
+            if is_named(quoted, name) {
+                found = value;
+            }
+        })?;
+        object = found.into();
+        if found == "null" {
+            break;
+        }
+    }
+    Some(object.json)
 }

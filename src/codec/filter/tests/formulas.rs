@@ -21,18 +21,35 @@ fn formulas() -> impl Strategy<Value = String> {
     })
 }
 
+fn assert_as_its_program(code: &str) {
+    let filter = Filter::compile(code).unwrap();
+    let json = |value| super::json_of(&value);
+    let by_program = filter.run_for_one(line_of(DATA).unwrap()).ok().map(json);
+    let formula = filter.0.formula.as_ref().unwrap();
+    let by_formula =
+        super::super::limits::guarded(|| Ok(formula.value_for(DATA.into()))).ok().flatten().map(json);
+    // `//` passes over an error, which a formula leaves to the program.
+    let is_left = by_formula.is_none() && code.contains("//");
+    assert!(by_formula == by_program || is_left, "{code}: {by_formula:?} {by_program:?}");
+}
+
 proptest! {
     #![proptest_config(seeded(400))]
 
     #[test]
     fn a_formula_gives_what_its_program_gives(code in formulas()) {
-        let filter = Filter::compile(&code).unwrap();
-        let json = |value| super::json_of(&value);
-        let by_program = filter.run_for_one(line_of(DATA).unwrap()).ok().map(json);
-        let formula = filter.0.formula.as_ref().unwrap();
-        let by_formula = super::super::limits::guarded(|| Ok(formula.value_for(DATA.into()))).ok().flatten().map(json);
-        // `//` passes over an error, which a formula leaves to the program.
-        prop_assert!(by_formula == by_program || (by_formula.is_none() && code.contains("//")), "{by_formula:?} {by_program:?}");
+        assert_as_its_program(&code);
+    }
+}
+
+#[test]
+fn a_field_is_compared_exactly_with_a_number_that_rounds_to_it() {
+    for field in ["id", "price", "a", "text", "none", "inner.inner.a"] {
+        for number in ["9007199254740992", "0.10000000000000001", "0.1", "7", "1e999"] {
+            ["==", "<", ">="]
+                .iter()
+                .for_each(|it| assert_as_its_program(&format!(".data.{field} {it} {number}")));
+        }
     }
 }
 

@@ -10,9 +10,8 @@ use super::{
 };
 use crate::codec::{
     FormatError,
-    decode::raw::unquote,
     filter::limits::{self, Held, MOST_DIGITS},
-    walk::{Outline, each_field},
+    walk::{Outline, each_field, is_named},
 };
 
 #[derive(Clone, Copy)]
@@ -68,26 +67,14 @@ impl Value {
         object.into()
     }
 
-    /// `.a.b` of an object, with nothing else parsed. `None` if it leads through a value that has no fields.
-    pub(in crate::codec::filter) fn field_of(mut json: Outline<'_>, names: &[String]) -> Option<Self> {
-        for name in names {
-            // Of two equal names the later counts.
-            let mut found = "null";
-            each_field(json, |quoted, value| {
-                if is_named(quoted, name) {
-                    found = value;
-                }
-            })?;
-            if found == "null" {
-                return Some(Self::Null);
-            }
-            json = found.into();
-        }
-        match json.json.as_bytes() {
+    /// Of a part of a record's checked JSON.
+    pub(in crate::codec::filter) fn of_json(json: &str) -> Option<Self> {
+        match json.as_bytes() {
             [b'0'..=b'9' | b'-', rest @ ..] if rest.len() < MOST_DIGITS => {
-                Some(Number::from_json(json.json).into())
+                Some(Number::from_json(json).into())
             }
-            _ => parse(&json.json.into(), Dialect::Record),
+            b"null" => Some(Self::Null),
+            _ => parse(&json.into(), Dialect::Record),
         }
     }
 
@@ -95,14 +82,6 @@ impl Value {
         drop(Held::new(base64_simd::STANDARD.encoded_length(bytes.len())));
         base64_simd::STANDARD.encode_to_string(bytes).into()
     }
-}
-
-#[inline]
-fn is_named(quoted: &str, name: &str) -> bool {
-    // The first byte rules out most names.
-    let first = name.bytes().next().unwrap_or(b'"');
-    quoted.as_bytes().get(1).is_some_and(|byte| [first, b'\\'].contains(byte))
-        && unquote(quoted).is_some_and(|text| text == name)
 }
 
 /// Every line has the same few names.
