@@ -155,3 +155,16 @@ fn write_member(name: &'static str, text: &str, out: &mut Vec<u8>) {
     out.extend_from_slice(b"\":");
     escape_into(text, out);
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_byte_that_is_not_ascii_is_found_at_each_place_of_each_length() {
+        for length in 0..70 {
+            let with_high_byte =
+                |place| Vec::from_iter((0..length).map(|at| if at == place { 0x80 } else { 0x7f }));
+            (0..=length)
+                .for_each(|place| assert_eq!(super::is_ascii(&with_high_byte(place)), place == length));
+        }
+    }
+}
