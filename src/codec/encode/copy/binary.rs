@@ -1,4 +1,4 @@
-//! COPY's binary format, which halves the server's work. It is made from a value's text, and only where the
+//! COPY's binary format, which spares the server much work. It is made from a value's text, and only where the
 //! server could read that text in no other way. So text alone says what a value means, and what is refused.
 
 use jiff::{
