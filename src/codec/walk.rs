@@ -59,15 +59,6 @@ pub(crate) fn each_field<'a>(
     Some(())
 }
 
-#[cfg(feature = "jq")]
-#[inline(always)]
-pub(super) fn is_named(quoted: &str, name: &str) -> bool {
-    // The first byte rules out most names.
-    let first = name.bytes().next().unwrap_or(b'"');
-    quoted.as_bytes().get(1).is_some_and(|byte| [first, b'\\'].contains(byte))
-        && super::decode::raw::unquote(quoted).is_some_and(|text| text == name)
-}
-
 /// `None` if it is not an array.
 #[inline]
 pub(crate) fn each_element<'a>(json: &'a str, mut each: impl FnMut(&'a str)) -> Option<()> {

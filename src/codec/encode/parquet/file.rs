@@ -123,20 +123,7 @@ impl<'a> RowGroup<'a> {
         others: &mut [ColumnWriter<'_>],
     ) -> Result<()> {
         for batch in &mut self.batches {
-            // The rows are far apart. Only in a loop as short as this do the processor's waits for them overlap.
-            black_box(
-                batch
-                    .rows
-                    .iter()
-                    .flat_map(|row| [row.rest.first(), row.rest.get(CACHE_LINE)])
-                    .flatten()
-                    .fold(0, |all, byte| all ^ byte),
-            );
-            batch
-                .rows
-                .iter_mut()
-                .try_for_each(|row| node.take(row, Levels::default()))
-                .ok_or_else(cut_short)?;
+            batch.give_first_cells(node).ok_or_else(cut_short)?;
             let mut leaves = Vec::with_capacity(1 + others.len());
             node.each_leaf(&mut |leaf| leaves.push(leaf));
             let (leaf, rest) = leaves.split_first_mut().ok_or_else(cut_short)?;
@@ -144,6 +131,15 @@ impl<'a> RowGroup<'a> {
             rest.iter_mut().zip(&mut *others).try_for_each(|(leaf, writer)| leaf.write_to(writer))?;
         }
         Ok(())
+    }
+}
+
+impl Batch<'_> {
+    fn give_first_cells(&mut self, node: &mut Node) -> Option<()> {
+        // The rows are far apart. Only in a loop as short as this do the processor's waits for them overlap.
+        let starts = self.rows.iter().flat_map(|row| [row.rest.first(), row.rest.get(CACHE_LINE)]);
+        black_box(starts.flatten().fold(0, |all, byte| all ^ byte));
+        self.rows.iter_mut().try_for_each(|row| node.take(row, Levels::default()))
     }
 }
 

@@ -101,6 +101,7 @@ impl Node {
             return Some(());
         }
         levels.definition += 1;
+        // Most cells are leaves, and are spared the call that recursion needs.
         if let Self::Leaf(leaf) = self { leaf.take(row, levels) } else { self.take_present(row, levels) }
     }
 

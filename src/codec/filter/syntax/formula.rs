@@ -10,8 +10,8 @@ use jaq_core::{
 
 use super::tree::{Term, literal, plain_names};
 use crate::codec::{
-    filter::{Value, limits::MOST_DIGITS},
-    walk::{Outline, each_field, is_named},
+    filter::{Value, limits::MOST_DIGITS, value::is_named},
+    walk::{Outline, each_field},
 };
 
 const MOST_DEPTH: usize = 16;

@@ -10,8 +10,9 @@ use super::{
 };
 use crate::codec::{
     FormatError,
+    decode::raw::unquote,
     filter::limits::{self, Held, MOST_DIGITS},
-    walk::{Outline, each_field, is_named},
+    walk::{Outline, each_field},
 };
 
 #[derive(Clone, Copy)]
@@ -82,6 +83,14 @@ impl Value {
         drop(Held::new(base64_simd::STANDARD.encoded_length(bytes.len())));
         base64_simd::STANDARD.encode_to_string(bytes).into()
     }
+}
+
+#[inline(always)]
+pub(in crate::codec::filter) fn is_named(quoted: &str, name: &str) -> bool {
+    // The first byte rules out most names.
+    let first = name.bytes().next().unwrap_or(b'"');
+    quoted.as_bytes().get(1).is_some_and(|byte| [first, b'\\'].contains(byte))
+        && unquote(quoted).is_some_and(|text| text == name)
 }
 
 /// Every line has the same few names.

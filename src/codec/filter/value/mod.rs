@@ -19,6 +19,7 @@ use std::{cell::Cell, rc::Rc};
 pub(super) use containers::{Array, Object};
 pub(super) use error::{Error, Outcome, fail, fail_quoting};
 pub(crate) use line::Member;
+pub(super) use line::is_named;
 pub(super) use number::Number;
 pub(super) use text::{Text, TextBuffer};
 
