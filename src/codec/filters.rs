@@ -247,7 +247,7 @@ fn value_of(
     };
     let (data, change) = match content {
         Content::Payload(data) => (Member::Payload(data), None),
-        Content::Doc(doc) => (Member::Json(doc.json()), doc.change),
+        Content::Doc(doc) => (Member::Json(doc.outline.json), doc.change),
         Content::LogEvent(event) => {
             let members = [
                 ("owner", Member::Text(event.owner)),
@@ -276,7 +276,7 @@ fn value_of(
         position()
             .into_iter()
             .chain(members)
-            .chain(change.map(|_| ("change", Member::Json(&change_json))))
+            .chain(change.and(Some(("change", Member::Json(as_text(&change_json)?)))))
             .chain(error),
     )
 }

@@ -145,7 +145,7 @@ fn write_event(event: &LogEvent<'_>, out: &mut Vec<u8>) {
     write_member("message", event.message, out);
     if let Some(fields) = event.extracted_fields {
         out.extend_from_slice(br#","extracted_fields":"#);
-        out.extend_from_slice(fields);
+        out.extend_from_slice(fields.as_bytes());
     }
 }
 

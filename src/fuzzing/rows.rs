@@ -11,7 +11,7 @@ use crate::{
         encode::{
             Ending, Lines,
             bulk::Actions,
-            copy::{CellKind, CopyEncoder, CopyRows, TableColumn},
+            copy::{CellKind, CopyEncoder, CopyRows, TableColumn, binary::BinaryType},
             parquet::Parquet,
         },
         rows::{Column, Inference},
@@ -26,6 +26,7 @@ pub fn rows(data: &[u8]) {
     a_partition_is_one_folder(data);
     a_row_that_is_accepted_converts(data);
     a_copied_row_has_all_its_cells(data);
+    a_binary_value_has_its_length(data);
     inferred_columns_take_their_sample(data);
     an_action_is_two_lines(data);
     if let Ok(columns) = Column::parse_all(&String::from_utf8_lossy(data)) {
@@ -109,6 +110,17 @@ fn an_action_is_two_lines(data: &[u8]) {
     let format = DATA.clone().key(["text"]);
     if let Some(chunk) = chunk(&format, Actions::new(&format, false), record(data)) {
         assert_eq!(bytes_of(&chunk).split(|byte| *byte == b'\n').count(), 3);
+    }
+}
+
+fn a_binary_value_has_its_length(data: &[u8]) {
+    let text = String::from_utf8_lossy(data);
+    for binary in <BinaryType as strum::VariantArray>::VARIANTS {
+        let mut out = Vec::new();
+        if binary.write(Some(&text), &mut out).is_some() {
+            let (length, value) = out.split_first_chunk().unwrap();
+            assert_eq!(u32::from_be_bytes(*length) as usize, value.len());
+        }
     }
 }
 

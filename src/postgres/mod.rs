@@ -11,6 +11,10 @@ pub(crate) use failure::Failure;
 pub(crate) use pool::{Connection, Pool};
 pub(crate) use settings::Settings;
 
+pub(crate) fn list<T>(items: impl Iterator<Item = T>, each: impl Fn(T) -> String) -> String {
+    items.map(each).collect::<Vec<_>>().join(", ")
+}
+
 /// Any text as one identifier.
 pub(crate) fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))

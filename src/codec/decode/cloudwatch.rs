@@ -54,7 +54,7 @@ pub(crate) struct LogEvent<'a> {
     pub(crate) timestamp: i64,
     pub(crate) message: &'a str,
     /// One line of JSON.
-    pub(crate) extracted_fields: Option<&'a [u8]>,
+    pub(crate) extracted_fields: Option<&'a str>,
 }
 
 /// Calls `each` with every event of an unpacked delivery.
@@ -74,13 +74,13 @@ pub(crate) fn each_event(
     if owner.len() + log_group.len() + log_stream.len() > LONGEST_NAMES {
         return Err(invalid("its names are too long".into()));
     }
-    let mut fields = Vec::new();
+    let mut fields = String::new();
     for (number, entry) in (1_usize..).zip(log_events) {
         let entry: Entry<'_> = parse(entry.get()).ok_or_else(|| invalid(format!("log event {number}")))?;
         fields.clear();
         if let Some(extracted) = entry.extracted_fields {
             // In JSON a bare line break can only be spacing.
-            fields.extend(extracted.get().bytes().filter(|byte| !b"\r\n".contains(byte)));
+            fields.extend(extracted.get().split(['\r', '\n']));
         }
         each(LogEvent {
             owner,
@@ -117,7 +117,7 @@ impl Decode for CloudWatchLogs {
             escape_into(event.message, &mut out);
             if let Some(fields) = event.extracted_fields {
                 out.extend_from_slice(br#","extracted_fields":"#);
-                out.extend_from_slice(fields);
+                out.extend_from_slice(fields.as_bytes());
             }
             out.push(b'}');
             docs.push_json(&out).map_err(|error| FormatError(error.to_string()))

@@ -93,10 +93,10 @@ fn push_message(json: &str, docs: &mut Docs<'_>) -> Result<(), DecodeError> {
     };
     match before {
         Some(old_key) if op == Op::Update && is_another_key(old_key, row) => {
-            docs.push_change(old_key.get().as_bytes(), &Change { op: Op::Delete, ..change })?;
-            docs.push_change(row.get().as_bytes(), &Change { op: Op::Insert, before: None, ..change })
+            docs.push_change(old_key.get(), &Change { op: Op::Delete, ..change })?;
+            docs.push_change(row.get(), &Change { op: Op::Insert, before: None, ..change })
         }
-        _ => docs.push_change(row.get().as_bytes(), &change),
+        _ => docs.push_change(row.get(), &change),
     }
 }
 

@@ -76,9 +76,9 @@ impl<'a> Docs<'a> {
         Ok((self.each)(Doc { outline, change: None })?)
     }
 
-    pub(crate) fn push_change(&mut self, json: &[u8], change: &Change<'_>) -> Result<(), DecodeError> {
+    pub(crate) fn push_change(&mut self, json: &str, change: &Change<'_>) -> Result<(), DecodeError> {
         self.limit.check(json.len().max(change.before.map_or(0, <[u8]>::len)))?;
-        Ok((self.each)(Doc { outline: as_text(json)?.into(), change: Some(change) })?)
+        Ok((self.each)(Doc { outline: json.into(), change: Some(change) })?)
     }
 }
 

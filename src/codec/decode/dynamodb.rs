@@ -10,7 +10,7 @@ use super::{
     json::{each_value, is_number},
     raw::{Members, Text, parse, write_each},
 };
-use crate::codec::walk::Outline;
+use crate::codec::walk::{Outline, as_text};
 
 /// DynamoDB itself allows 32 levels.
 const DEEPEST: usize = 40;
@@ -84,7 +84,7 @@ impl Decode for DynamoDb {
             let row = plain_item(image.ok_or_else(|| invalid("it has no image of the item"))?)?;
             let (table, key) = (event.table_name.as_deref(), images.keys.map(plain_item).transpose()?);
             docs.push_change(
-                &row,
+                as_text(&row)?,
                 &Change {
                     op,
                     table,

@@ -88,9 +88,9 @@ impl Encode for Actions {
         into: &mut TextBuilder,
     ) -> Result<Encoded<'_>, FormatError> {
         let mut whole_line = TextBuilder::default();
-        let document = as_text(match (output, &line.content) {
-            (Output::Json(json), _) => json,
-            (Output::Line, Content::Doc(doc)) => doc.json(),
+        let document = match (output, &line.content) {
+            (Output::Json(json), _) => as_text(json)?,
+            (Output::Line, Content::Doc(doc)) => doc.outline.json,
             (Output::Line, _) => {
                 // Only the key is looked for in this, and larger data could be no id.
                 match &line.content {
@@ -100,9 +100,9 @@ impl Encode for Actions {
                     _ => self.lines.write_members(line, &mut whole_line),
                 }
                 whole_line.tail.push(b'}');
-                &whole_line.tail
+                as_text(&whole_line.tail)?
             }
-        })?;
+        };
         if !document.starts_with('{') {
             return Err(FormatError(format!(
                 "a document must be an object, and this is {}",

@@ -14,7 +14,7 @@ use super::{
     json::each_value,
     raw::{Members, is_object, parse},
 };
-use crate::codec::walk::Outline;
+use crate::codec::walk::{Outline, as_text};
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
@@ -110,7 +110,7 @@ fn push_event(json: &str, schema: Option<&str>, docs: &mut Docs<'_>) -> Result<(
     let is_snapshot = event.op == Some(Operation::Read);
     let version = if is_snapshot { Some(Version::SNAPSHOT) } else { source.version(event.ts_ms) };
     docs.push_change(
-        row,
+        as_text(row)?,
         &Change { op, table: source.table.as_deref(), before: before.as_deref(), version, key: None },
     )
 }

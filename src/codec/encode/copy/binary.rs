@@ -23,7 +23,7 @@ const DIGITS_IN_A_GROUP: usize = 4;
 const MOST_DIGITS: usize = 1000;
 const NEGATIVE: i16 = 0x4000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
 pub(crate) enum BinaryType {
     Text,
     Jsonb,
@@ -42,7 +42,7 @@ pub(crate) enum BinaryType {
 
 impl BinaryType {
     /// Appends a value with its length. `None`, and part of it, if the server has to read the text.
-    pub(super) fn write(self, text: Option<&str>, out: &mut Vec<u8>) -> Option<()> {
+    pub(crate) fn write(self, text: Option<&str>, out: &mut Vec<u8>) -> Option<()> {
         out.extend(NULL.to_be_bytes());
         let (Some(text), start) = (text, out.len()) else { return Some(()) };
         let is_zero = || Number::parse(text).is_some_and(|number| number.decimal_places().is_none());

@@ -29,6 +29,13 @@ pub(crate) struct TableColumn {
     pub(crate) is_required: bool,
 }
 
+/// What one of the table's rows is made from.
+pub(super) struct Source<'a> {
+    pub(super) line: &'a Line<'a>,
+    pub(super) row: &'a Row<'a>,
+    pub(super) edit: Edit<'a>,
+}
+
 /// Without a key, a row has the cells that are [given](Fill::Given). With one, it has its version and all cells.
 #[derive(Debug)]
 pub(crate) struct CopyRows {
@@ -96,38 +103,29 @@ impl CopyRows {
     /// Returns a hash of the row's key.
     pub(super) fn write(
         &self,
-        line: &Line<'_>,
-        row: &Row<'_>,
-        edit: Edit<'_>,
+        source: &Source<'_>,
         group: &mut Group,
         out: &mut Vec<u8>,
     ) -> Result<u32, FormatError> {
-        if let Some(names) = row.homeless().filter(|_| self.extra.is_none()) {
+        if let Some(names) = source.row.homeless().filter(|_| self.extra.is_none()) {
             return Err(FormatError(format!(
                 "the table has no column for {names}. Add columns, or one `_extra jsonb` for all the rest, or pass --drop-extra"
             )));
         }
         let (start, tries_binary) = (out.len(), !self.needs_text.load(Relaxed));
-        group.is_binary = tries_binary && self.write_binary(line, row, edit, &mut group.fills, out).is_some();
+        group.is_binary = tries_binary && self.write_binary(source, &mut group.fills, out).is_some();
         if group.is_binary {
             return Ok(0);
         }
         out.truncate(start);
-        let key = self.write_text(line, row, edit, &mut group.fills, out)?;
+        let key = self.write_text(source, &mut group.fills, out)?;
         if tries_binary {
             self.keep_to_text();
         }
         Ok(key)
     }
 
-    fn write_binary(
-        &self,
-        line: &Line<'_>,
-        row: &Row<'_>,
-        edit: Edit<'_>,
-        fills: &mut Vec<Fill>,
-        out: &mut Vec<u8>,
-    ) -> Option<()> {
+    fn write_binary(&self, source: &Source<'_>, fills: &mut Vec<Fill>, out: &mut Vec<u8>) -> Option<()> {
         let (start, mut count) = (out.len(), 0i16);
         out.extend(count.to_be_bytes());
         let write = |index: usize, text: Option<&str>| {
@@ -137,24 +135,22 @@ impl CopyRows {
                 .and_then(|binary| binary.write(text, out))
                 .ok_or("it needs text".into())
         };
-        self.each_value(line, row, edit, fills, write).ok()?;
+        self.each_value(source, fills, write).ok()?;
         out[start..start + size_of_val(&count)].copy_from_slice(&count.to_be_bytes());
         Some(())
     }
 
     fn write_text(
         &self,
-        line: &Line<'_>,
-        row: &Row<'_>,
-        edit: Edit<'_>,
+        source: &Source<'_>,
         fills: &mut Vec<Fill>,
         out: &mut Vec<u8>,
     ) -> Result<u32, FormatError> {
         let mut key = crc32fast::Hasher::new();
         if !self.key.is_empty() {
-            out.extend([edit.version.map_or(NULL, str::as_bytes), b"\t"].concat());
+            out.extend([source.edit.version.map_or(NULL, str::as_bytes), b"\t"].concat());
         }
-        self.each_value(line, row, edit, fills, |index, text| {
+        self.each_value(source, fills, |index, text| {
             let start = out.len();
             match text {
                 Some(text) => escape(text.as_bytes(), out)?,
@@ -174,9 +170,7 @@ impl CopyRows {
     /// Gives the index and the text, or null, of each column that the row has a cell for.
     fn each_value(
         &self,
-        line: &Line<'_>,
-        row: &Row<'_>,
-        edit: Edit<'_>,
+        Source { line, row, edit }: &Source<'_>,
         fills: &mut Vec<Fill>,
         mut each: impl FnMut(usize, Option<&str>) -> Result<(), Objection>,
     ) -> Result<(), FormatError> {

@@ -36,12 +36,14 @@ pub(super) struct Levels {
 pub(super) enum Node {
     Leaf(Leaf),
     Struct(Vec<Self>),
-    /// An array, or with keys a map.
-    List {
-        repetition: i16,
-        keys: Option<Leaf>,
-        each: Box<Self>,
-    },
+    List(Box<List>),
+}
+
+/// An array, or with keys a map.
+pub(super) struct List {
+    repetition: i16,
+    keys: Option<Leaf>,
+    each: Node,
 }
 
 pub(super) struct Leaf {
@@ -69,7 +71,7 @@ impl Node {
     pub(super) fn new(kind: &ColumnType, lists_around: i16) -> Self {
         let list = |keys, each| {
             let repetition = lists_around + 1;
-            Self::List { repetition, keys, each: Self::new(each, repetition).into() }
+            Self::List(List { repetition, keys, each: Self::new(each, repetition) }.into())
         };
         match kind {
             ColumnType::Array(each) => list(None, each),
@@ -86,10 +88,7 @@ impl Node {
         match self {
             Self::Leaf(leaf) => visit(leaf),
             Self::Struct(members) => members.iter_mut().for_each(|member| member.each_leaf(visit)),
-            Self::List { keys, each, .. } => {
-                keys.iter_mut().for_each(&mut *visit);
-                each.each_leaf(visit);
-            }
+            Self::List(list) => list.each_leaf(visit),
         }
     }
 
@@ -101,32 +100,41 @@ impl Node {
             return Some(());
         }
         levels.definition += 1;
-        // Most cells are leaves, and are spared the call that recursion needs.
-        if let Self::Leaf(leaf) = self { leaf.take(row, levels) } else { self.take_present(row, levels) }
-    }
-
-    fn take_present(&mut self, row: &mut Row<'_>, levels: Levels) -> Option<()> {
         match self {
             Self::Leaf(leaf) => leaf.take(row, levels),
-            Self::Struct(members) => members.iter_mut().try_for_each(|member| member.take(row, levels)),
-            Self::List { repetition, keys, each } => {
-                let length = row.rest.try_get_u32_le().ok()?;
-                let mut inside = Levels { definition: levels.definition + 1, ..levels };
-                for _ in 0..length {
-                    keys.iter_mut().try_for_each(|keys| keys.take(row, inside))?;
-                    each.take(row, inside)?;
-                    inside.repetition = *repetition;
-                }
-                if length == 0 {
-                    self.push_nothing(levels);
-                }
-                Some(())
-            }
+            Self::Struct(members) => Self::take_members(members, row, levels),
+            Self::List(list) => list.take(row, levels),
         }
+    }
+
+    /// Recursion needs a call, which leaves are spared.
+    fn take_members(members: &mut [Self], row: &mut Row<'_>, levels: Levels) -> Option<()> {
+        members.iter_mut().try_for_each(|member| member.take(row, levels))
     }
 
     fn push_nothing(&mut self, levels: Levels) {
         self.each_leaf(&mut |leaf| leaf.push_levels(levels));
+    }
+}
+
+impl List {
+    fn each_leaf<'a>(&'a mut self, visit: &mut impl FnMut(&'a mut Leaf)) {
+        self.keys.iter_mut().for_each(&mut *visit);
+        self.each.each_leaf(visit);
+    }
+
+    fn take(&mut self, row: &mut Row<'_>, levels: Levels) -> Option<()> {
+        let length = row.rest.try_get_u32_le().ok()?;
+        let mut inside = Levels { definition: levels.definition + 1, ..levels };
+        for _ in 0..length {
+            self.keys.iter_mut().try_for_each(|keys| keys.take(row, inside))?;
+            self.each.take(row, inside)?;
+            inside.repetition = self.repetition;
+        }
+        if length == 0 {
+            self.each_leaf(&mut |leaf| leaf.push_levels(levels));
+        }
+        Some(())
     }
 }
 

@@ -8,7 +8,7 @@ fn a_line_has_its_members_in_order() {
         ("z", Member::Null),
         ("y", Member::Number(-1)),
         ("x", Member::Text("\"")),
-        ("w", Member::Json(b"[1.0]")),
+        ("w", Member::Json("[1.0]")),
     ];
     assert_eq!(json_of(&Value::line(members).unwrap()), r#"{"z":null,"y":-1,"x":"\"","w":[1.0]}"#);
 }

@@ -21,7 +21,7 @@ pub(crate) enum Member<'a> {
     Text(&'a str),
     Number(i64),
     /// Valid JSON text.
-    Json(&'a [u8]),
+    Json(&'a str),
     /// A valid JSON object, of which only the fields with these names are needed.
     Fields(Outline<'a>, &'a [String]),
     /// Data that no decoder has read: JSON if it is one value, else text, else `data_base64`.
@@ -40,8 +40,7 @@ impl Value {
                     Member::Null => Self::Null,
                     Member::Text(text) => text.into(),
                     Member::Number(whole) => whole.into(),
-                    Member::Json(json) => text_of(json)
-                        .and_then(|json| parse(&json, Dialect::Record))
+                    Member::Json(json) => parse(&json.into(), Dialect::Record)
                         .ok_or_else(|| FormatError(format!("its `{name}` is not JSON")))?,
                     Member::Fields(json, names) => Self::fields_of(json, names),
                     Member::Payload(data) => match text_of(data) {

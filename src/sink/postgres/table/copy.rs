@@ -12,7 +12,7 @@ use crate::{
         Fill, Group, Text,
         copy::{TableColumn, binary},
     },
-    postgres::quote,
+    postgres::{list, quote},
     sink::{SinkError, postgres::failure::Outcome},
 };
 
@@ -30,18 +30,13 @@ impl Addition<'_> {
     }
 
     fn target(&self) -> String {
-        format!(
-            "{} ({})",
-            self.table.name,
-            Vec::from_iter(self.columns().map(|it| quote(&it.name))).join(",")
-        )
+        format!("{} ({})", self.table.name, list(self.columns(), |column| quote(&column.name)))
     }
 
     /// The bytes of a `bigint` would pass for a `float8`, if the column had been altered. Preparing a
     /// statement tells the types, and takes the lock that keeps them until the transaction ends.
     pub(super) async fn hold_types(&self, transaction: &Transaction<'_>) -> Result<(), Outcome> {
-        let values =
-            Vec::from_iter((1..=self.columns().count()).map(|number| format!("${number}"))).join(",");
+        let values = list(1..=self.columns().count(), |number| format!("${number}"));
         let insert = format!("INSERT INTO {} OVERRIDING SYSTEM VALUE VALUES ({values})", self.target());
         let prepared = transaction.prepare(&insert).await.map_err(Outcome::of)?;
         if prepared.params().iter().map(binary_type).eq(self.columns().map(|column| column.binary)) {

@@ -10,7 +10,7 @@ use super::{catalog::Table, copy::copy_text, versions};
 use crate::{
     codec::encode::{Fill, Text},
     delivery::chunked::Piece,
-    postgres::quote,
+    postgres::{list, quote},
     sink::{SinkError, postgres::failure::Outcome},
 };
 
@@ -124,8 +124,4 @@ impl<'a> Upsert<'a> {
             list(filled(), source),
         )
     }
-}
-
-fn list(columns: impl Iterator<Item = usize>, each: impl Fn(usize) -> String) -> String {
-    columns.map(each).collect::<Vec<_>>().join(", ")
 }

@@ -116,15 +116,16 @@ async fn a_type_that_changes_while_rows_wait_for_the_table_does_not_change_their
     let sandbox = Sandbox::new(&kinesis);
     let _worker = sandbox
         .spawn(&format!("consume orders --from 1h --decode json --sink {} --table events", database.url));
-    let until_rows = async |query: &str, rows: &[&str]| {
-        until_some(query, async || (database.rows(query).await == rows).then_some(())).await
-    };
     kinesis.sim.put(STREAM, "key", r#"{"n":1}"#).unwrap();
-    until_rows("SELECT n, is_binary FROM events", &["1|t"]).await;
+    database.until_rows("SELECT n, is_binary FROM events", &["1|t"]).await;
     database.rows("BEGIN; ALTER TABLE events ALTER n TYPE float8").await;
     kinesis.sim.put(STREAM, "key", r#"{"n":2}"#).unwrap();
-    until_rows("SELECT count(*) FROM pg_locks WHERE relation = 'events'::regclass AND NOT granted", &["1"])
+    database
+        .until_rows(
+            "SELECT count(*) FROM pg_locks WHERE relation = 'events'::regclass AND NOT granted",
+            &["1"],
+        )
         .await;
     database.rows("COMMIT").await;
-    until_rows("SELECT n FROM events ORDER BY n", &["1", "2"]).await;
+    database.until_rows("SELECT n FROM events ORDER BY n", &["1", "2"]).await;
 }

@@ -32,6 +32,10 @@ impl Database {
         self.client.simple_query(query).await.unwrap().into_iter().filter_map(row).collect()
     }
 
+    async fn until_rows(&self, query: &str, rows: &[&str]) {
+        crate::support::until_some(query, async || (self.rows(query).await == rows).then_some(())).await
+    }
+
     async fn numbers(&self, query: &str) -> Vec<u64> {
         self.rows(query).await.iter().map(|row| row.parse().unwrap()).collect()
     }

@@ -18,9 +18,15 @@ use crate::support::{
 };
 
 const EVENTS: &str = "CREATE TABLE events (id bigint, text text)";
+/// An array keeps COPY from its binary format.
+const EVENTS_IN_TEXT: &str = "CREATE TABLE events (id bigint, tags text[], text text)";
 
 async fn survives_at_each_step(mishap: Mishap) {
-    let (kinesis, database) = (Kinesis::new(2).await, Database::with(EVENTS).await);
+    tokio::join!(survives_with(EVENTS, mishap), survives_with(EVENTS_IN_TEXT, mishap));
+}
+
+async fn survives_with(table: &str, mishap: Mishap) {
+    let (kinesis, database) = (Kinesis::new(2).await, Database::with(table).await);
     let (sandbox, relay) = (Sandbox::new(&kinesis), Relay::to(&database.url).await);
     let options = format!("--sink {} --table events --jq .data", relay.url);
     let mut ordeal =
@@ -148,15 +154,16 @@ async fn a_shard_that_waits_for_a_lock_holds_no_other_up() {
     let sandbox = Sandbox::new(&kinesis);
     let worker =
         sandbox.spawn(&format!("consume orders --app app --from 1h --sink {} --table raw", database.url));
-    let until_rows = async |query: &str, count| {
-        until_some(query, async || (database.rows(query).await.len() == count).then_some(())).await
-    };
-    until_rows("SELECT FROM pg_locks WHERE NOT granted AND transactionid = xid(pg_current_xact_id())", 1)
+    database
+        .until_rows(
+            "SELECT count(*) FROM pg_locks WHERE NOT granted AND transactionid = xid(pg_current_xact_id())",
+            &["1"],
+        )
         .await;
     kinesis.put_bulk(1, 1..10, 0);
-    until_rows("SELECT FROM raw", 10).await;
+    database.until_rows("SELECT count(*) FROM raw", &["10"]).await;
     database.rows("ROLLBACK").await;
-    until_rows("SELECT FROM raw", 10).await;
+    database.until_rows("SELECT count(*) FROM raw", &["10"]).await;
     worker.terminate().await;
 }
 

@@ -30,6 +30,7 @@ fn step_of(request: &[u8]) -> Option<Step> {
         ("ON CONFLICT", Step::Claim),
         ("UPDATE kinesis", Step::Advance),
         ("PGCOPY", Step::Rows),
+        ("\t\\N\t", Step::Rows),
         ("COMMIT\0", Step::Commit),
     ];
     signs.into_iter().find(|(sign, _)| String::from_utf8_lossy(request).contains(sign)).map(|(_, step)| step)

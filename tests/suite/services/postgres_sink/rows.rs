@@ -142,13 +142,10 @@ async fn a_column_that_is_added_while_it_runs_is_filled_and_the_printed_table_ta
     database.rows("ALTER TABLE orders DROP _extra").await;
     let _worker = sandbox
         .spawn(&format!("consume orders --from 1h --decode json --sink {} --table orders", database.url));
-    let until_rows = async |query: &str, rows: &[&str]| {
-        until_some(query, async || (database.rows(query).await == rows).then_some(())).await
-    };
-    until_rows("SELECT * FROM orders", &["1|1.25|{a}|2026-03-01 12:00:00+00"]).await;
+    database.until_rows("SELECT * FROM orders", &["1|1.25|{a}|2026-03-01 12:00:00+00"]).await;
     database.rows("ALTER TABLE orders ADD late text").await;
     kinesis.sim.put(STREAM, "key", r#"{"id":2,"late":"here"}"#).unwrap();
-    until_rows("SELECT late FROM orders ORDER BY id", &["NULL", "here"]).await;
+    database.until_rows("SELECT late FROM orders ORDER BY id", &["NULL", "here"]).await;
 }
 
 #[tokio::test]
