@@ -221,8 +221,8 @@ fn version_of(value: &Value) -> Result<String, FormatError> {
 /// The line's data, if that is a JSON object.
 fn object_of<'a>(line: &Line<'a>) -> Option<Outline<'a>> {
     match &line.content {
-        Content::Doc(doc) if doc.json().starts_with(b"{") => Some(doc.outline),
-        Content::Payload(data) if data.starts_with(b"{") => {
+        Content::Doc(doc) if doc.json().first() == Some(&b'{') => Some(doc.outline),
+        Content::Payload(data) if data.first() == Some(&b'{') => {
             as_text(data).ok().filter(|text| is_json(text)).map(Into::into)
         }
         _ => None,

@@ -28,7 +28,7 @@ fn by_blocks(bytes: &[u8]) -> usize {
     let (Some(first), Some(last)) = (bytes.first_chunk::<HALF>(), bytes.last_chunk::<HALF>()) else {
         return bytes.iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count();
     };
-    let halves = [*first, *last].map(u64::from_ne_bytes);
+    let halves = [u64::from_ne_bytes(*first), u64::from_ne_bytes(*last)];
     match dispatch!(Level::baseline(), simd => first_special(u64x2::from_slice(simd, &halves).to_bytes())) {
         Some(at @ ..HALF) => at,
         found => bytes.len() + found.unwrap_or(SHORT) - SHORT,

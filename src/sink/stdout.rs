@@ -4,13 +4,18 @@ use std::{
     fs::File,
     io::{self, Write},
     path::Path,
-    sync::{Arc, Once},
+    sync::{Arc, OnceLock},
+    thread,
     time::Duration,
 };
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio::{task::spawn_blocking, time::Instant};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::spawn_blocking,
+    time::Instant,
+};
 
 use super::{
     Independence, Link, Properties, Records, Safe, Sink, SinkError, Writer,
@@ -19,7 +24,7 @@ use super::{
 use crate::{
     codec::{
         Format,
-        encode::{Ending, Lines},
+        encode::{Ending, Lines, Text},
     },
     delivery::chunked::{Chunked, Chunker, Cuts, Destination, SendError, Shape, Slice},
 };
@@ -41,7 +46,31 @@ const SYNC_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Stdout {
     chunker: Chunker,
     file: Option<Arc<SyncedFile>>,
-    first_open: Once,
+    queue: OnceLock<io::Result<mpsc::UnboundedSender<Writing>>>,
+}
+
+/// The answer is how long the write took.
+struct Writing(Text, oneshot::Sender<io::Result<Duration>>);
+
+/// Tokio's pool would keep a thread for each shard that waits for a slow reader, and takes longer to hand over.
+fn start_writing() -> io::Result<mpsc::UnboundedSender<Writing>> {
+    let (queue, mut writings) = mpsc::unbounded_channel();
+    thread::Builder::new().name("stdout".into()).spawn(move || {
+        if ends_in_mid_line(STDOUT.as_ref()) {
+            // If this fails, so does the first record.
+            drop(writeln!(io::stdout()));
+        }
+        while let Some(Writing(text, answer)) = writings.blocking_recv() {
+            if answer.is_closed() {
+                continue;
+            }
+            let (mut out, began) = (io::stdout().lock(), Instant::now());
+            let outcome = text.write_to(&mut out).and_then(|()| out.flush());
+            drop((out, text));
+            drop(answer.send(outcome.map(|()| began.elapsed())));
+        }
+    })?;
+    Ok(queue)
 }
 
 /// Acknowledges records and writes nothing. Those that the format would refuse are still refused.
@@ -73,7 +102,7 @@ impl Stdout {
         let file =
             files::own_output(STDOUT.as_ref()).filter(|_| Path::new(STDOUT).is_file()).map(|(_, file)| file);
         let file = file.map(|file| SyncedFile { file, last_began: Mutex::new(Ok(None)) }.into());
-        Self { chunker: Chunker::new(format), file, first_open: Once::new() }
+        Self { chunker: Chunker::new(format), file, queue: OnceLock::new() }
     }
 }
 
@@ -86,30 +115,26 @@ impl Sink for Stdout {
     }
 
     async fn open(&self, link: Link) -> Result<Chunked, SinkError> {
-        self.first_open.call_once(|| {
+        let queue = self.queue.get_or_init(|| {
             link.lane().flow.set_turn_bytes(SMALLEST_BATCH);
-            if ends_in_mid_line(STDOUT.as_ref()) {
-                // If this fails, so does the first record.
-                drop(writeln!(io::stdout()));
-            }
+            start_writing()
         });
-        let output = Output { link: link.clone(), file: self.file.clone(), written: None, flush_due: None };
+        let (queue, file) = (queue.as_ref().map_err(cannot_write)?.clone(), self.file.clone());
+        let output = Output { link: link.clone(), queue, file, written: None, flush_due: None };
         self.chunker.writer(link, Lines::encoder(&self.chunker.format, Ending::Newline), output)
     }
 }
 
 struct Output {
     link: Link,
+    queue: mpsc::UnboundedSender<Writing>,
     file: Option<Arc<SyncedFile>>,
     written: Option<Instant>,
     flush_due: Option<Instant>,
 }
 
-async fn in_background(work: impl FnOnce() -> io::Result<()> + Send + 'static) -> Result<(), SinkError> {
-    let outcome = spawn_blocking(work).await.map_err(SinkError::fatal)?;
-    outcome.map_err(|error| {
-        SinkError::fatal(io::Error::new(error.kind(), format!("cannot write to stdout: {error}")))
-    })
+fn cannot_write(error: &io::Error) -> SinkError {
+    SinkError::fatal(io::Error::new(error.kind(), format!("cannot write to stdout: {error}")))
 }
 
 #[async_trait]
@@ -119,15 +144,13 @@ impl Destination for Output {
     }
 
     async fn send(&mut self, items: Slice<'_>) -> Result<(), SendError> {
-        let (text, flow) = (items.text(), self.link.lane().flow.clone());
-        in_background(move || {
-            let (began, mut out) = (Instant::now(), io::stdout().lock());
-            text.write_to(&mut out).and_then(|()| out.flush())?;
-            let in_a_turn = text.len() as f64 * TURN.div_duration_f64(began.elapsed());
-            flow.set_turn_bytes((in_a_turn as usize).clamp(SMALLEST_BATCH, LARGEST_BATCH));
-            Ok(())
-        })
-        .await?;
+        let (text, (answer, answered)) = (items.text(), oneshot::channel());
+        let bytes = text.len();
+        // Without the thread, the answer is dropped too.
+        drop(self.queue.send(Writing(text, answer)));
+        let time = answered.await.map_err(SinkError::fatal)?.map_err(|error| cannot_write(&error))?;
+        let in_a_turn = bytes as f64 * TURN.div_duration_f64(time);
+        self.link.lane().flow.set_turn_bytes((in_a_turn as usize).clamp(SMALLEST_BATCH, LARGEST_BATCH));
         self.written = Some(Instant::now());
         Ok(())
     }
@@ -142,7 +165,8 @@ impl Destination for Output {
         if let (Some(file), Some(written), Some(_)) =
             (self.file.clone(), self.written, &self.link.shard().application)
         {
-            in_background(move || file.sync_what_was_written(written)).await?;
+            let synced = spawn_blocking(move || file.sync_what_was_written(written)).await;
+            synced.map_err(SinkError::fatal)?.map_err(|error| cannot_write(&error))?;
         }
         Ok(())
     }

@@ -192,9 +192,13 @@ fn after_number(bytes: &[u8]) -> Option<&[u8]> {
         let count = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
         (count > 0).then(|| &bytes[count..])
     }
-    let unsigned = bytes.strip_prefix(b"-").unwrap_or(bytes);
-    let rest = unsigned.strip_prefix(b"0").or_else(|| after_digits(unsigned))?;
-    match rest.strip_prefix(b".").map_or(Some(rest), after_digits)? {
+    let after_whole = match bytes {
+        [b'-', b'0', rest @ ..] | [b'0', rest @ ..] => rest,
+        [b'-', digits @ ..] | digits => after_digits(digits)?,
+    };
+    let after_fraction =
+        if let [b'.', digits @ ..] = after_whole { after_digits(digits)? } else { after_whole };
+    match after_fraction {
         [b'e' | b'E', b'+' | b'-', digits @ ..] | [b'e' | b'E', digits @ ..] => after_digits(digits),
         rest => Some(rest),
     }

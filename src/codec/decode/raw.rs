@@ -108,10 +108,16 @@ fn repaired(bytes: &[u8]) -> String {
     bytes.utf8_chunks().flat_map(|chunk| [chunk.valid(), mark(chunk.invalid())]).collect()
 }
 
+/// Patterns compare in place, where `strip_prefix` may be a call.
+#[inline]
+pub(in crate::codec) fn between_quotes(json: &str) -> Option<&str> {
+    if let [b'"', inside @ .., b'"'] = json.as_bytes() { json.get(1..1 + inside.len()) } else { None }
+}
+
 /// The text of a JSON string, and `None` for any other value.
 #[inline]
 pub(in crate::codec) fn unquote(json: &str) -> Option<Cow<'_, str>> {
-    let inside = json.strip_prefix('"')?.strip_suffix('"')?;
+    let inside = between_quotes(json)?;
     if plain_prefix(inside.as_bytes()) == inside.len() {
         Some(inside.into())
     } else {

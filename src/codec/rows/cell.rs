@@ -3,7 +3,11 @@
 use std::{borrow::Cow, str::FromStr};
 
 use super::{Number, Objection, is_json};
-use crate::codec::{decode::raw::unquote, escape::escape_into, time::Written};
+use crate::codec::{
+    decode::raw::{between_quotes, unquote},
+    escape::escape_into,
+    time::Written,
+};
 
 /// The years 0 to 9999.
 const TIMES: std::ops::Range<i128> = -62_167_219_200_000_000..253_402_300_800_000_000;
@@ -16,27 +20,29 @@ pub(crate) enum Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
+    #[inline]
     pub(crate) fn is_null(self) -> bool {
         matches!(self, Self::Json("null"))
     }
 
+    #[inline]
     pub(crate) fn string(self) -> Option<Cow<'a, str>> {
         match self {
-            Self::Json(json) => json.starts_with('"').then(|| unquote(json))?,
+            Self::Json(json) => unquote(json),
             Self::Payload(text) => Some(text.into()),
         }
     }
 
     /// A string without its quotes, and with any escapes as they are.
+    #[inline]
     fn bare(self) -> &'a str {
         match self {
-            Self::Json(json) => {
-                json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(json)
-            }
+            Self::Json(json) => between_quotes(json).unwrap_or(json),
             Self::Payload(text) => text,
         }
     }
 
+    #[inline]
     pub(crate) fn json(self) -> Cow<'a, str> {
         match self {
             Self::Payload(text) if !is_json(text) => {
@@ -49,12 +55,14 @@ impl<'a> Cell<'a> {
     }
 
     /// A string as it is, and any other value as JSON.
+    #[inline]
     pub(crate) fn text(self) -> Cow<'a, str> {
         self.string().unwrap_or_else(|| self.json())
     }
 
+    #[inline]
     pub(crate) fn is_nested(self) -> bool {
-        matches!(self, Self::Json(json) if json.starts_with(['[', '{']))
+        matches!(self, Self::Json(json) if matches!(json.as_bytes(), [b'[' | b'{', ..]))
     }
 
     pub(crate) fn kind(self) -> &'static str {

@@ -13,15 +13,20 @@ impl<'a> Number<'a> {
         self.0
     }
 
+    #[inline]
+    pub(crate) fn is_negative(self) -> bool {
+        matches!(self.0.as_bytes(), [b'-', ..])
+    }
+
     /// The digits before and after the point, and the exponent.
     pub(crate) fn parts(self) -> (&'a str, &'a str, i64) {
         let split = |text: &'a str, is_mark: fn(u8) -> bool| {
             text.bytes().position(is_mark).map(|at| (&text[..at], &text[at + 1..]))
         };
-        let unsigned = self.0.strip_prefix('-').unwrap_or(self.0);
+        let unsigned = &self.0[usize::from(self.is_negative())..];
         let (digits, exponent) = split(unsigned, |byte| byte | 0x20 == b'e').unwrap_or((unsigned, "0"));
         let (whole, fraction) = split(digits, |byte| byte == b'.').unwrap_or((digits, ""));
-        let beyond_all = if exponent.starts_with('-') { i32::MIN } else { i32::MAX };
+        let beyond_all = if Self(exponent).is_negative() { i32::MIN } else { i32::MAX };
         (whole, fraction, exponent.parse().unwrap_or(beyond_all).into())
     }
 
@@ -47,7 +52,7 @@ impl<'a> Number<'a> {
         if value != 0 && left > 0 {
             value = value.checked_mul(10i128.checked_pow(left.try_into().ok()?)?)?;
         }
-        Some((if self.0.starts_with('-') { -value } else { value }, is_exact))
+        Some((if self.is_negative() { -value } else { value }, is_exact))
     }
 
     /// The number, if it is exactly a whole one, as `2.0` and `1e3` are.

@@ -94,7 +94,7 @@ fn numeric(number: Number<'_>, out: &mut Vec<u8>) -> Option<()> {
     let before = whole.as_bytes().rchunks(DIGITS_IN_A_GROUP).rev().map(value);
     let after = (fraction.as_bytes().chunks(DIGITS_IN_A_GROUP))
         .map(|digits| value(digits) * 10i16.pow((DIGITS_IN_A_GROUP - digits.len()) as u32));
-    let sign = if number.as_str().starts_with('-') { NEGATIVE } else { 0 };
+    let sign = if number.is_negative() { NEGATIVE } else { 0 };
     let head = [(before.len() + after.len()) as i16, before.len() as i16 - 1, sign, fraction.len() as i16];
     out.extend(head.into_iter().chain(before).chain(after).flat_map(i16::to_be_bytes));
     Some(())

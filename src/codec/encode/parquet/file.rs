@@ -2,7 +2,7 @@
 
 use std::{hint::black_box, io::Write};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use parquet::{
     basic::Compression,
     column::writer::{ColumnWriter, get_column_writer},
@@ -15,7 +15,7 @@ use parquet::{
 
 use super::{
     Parquet,
-    leaves::{Levels, Node, Row, take_sized},
+    leaves::{Levels, Node, Row, take_length, take_sized},
     schema,
 };
 use crate::codec::encode::Text;
@@ -103,7 +103,7 @@ impl Parquet {
 
 impl<'a> RowGroup<'a> {
     fn push(&mut self, mut row: Row<'a>) -> Result<()> {
-        let cells = row.rest.try_get_u32_le().map_err(|_| cut_short())? as usize;
+        let cells = take_length(&mut row.rest).ok_or_else(cut_short)?;
         (self.rows, self.bytes) = (self.rows + 1, self.bytes + row.rest.len());
         match self.batches.last_mut().filter(|it| it.rows.len() < BATCH_ROWS && it.cells < BATCH_CELLS) {
             Some(batch) => {

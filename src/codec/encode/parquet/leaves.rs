@@ -1,6 +1,6 @@
 //! From a column's cells to Parquet's leaves: the values, and the levels that say where each stands in its row.
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use parquet::{
     column::writer::{ColumnWriter, get_typed_column_writer_mut},
     data_type::{
@@ -62,9 +62,20 @@ enum Values {
     Bytes(Vec<ByteArray>),
 }
 
+#[inline]
+fn take_bytes<const N: usize>(from: &mut &[u8]) -> Option<[u8; N]> {
+    from.split_off(..N)?.try_into().ok()
+}
+
+#[inline]
+pub(super) fn take_length(from: &mut &[u8]) -> Option<usize> {
+    take_bytes(from).map(|bytes| u32::from_le_bytes(bytes) as usize)
+}
+
+#[inline]
 pub(super) fn take_sized<'a>(from: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = from.try_get_u32_le().ok()?;
-    from.split_off(..length as usize)
+    let length = take_length(from)?;
+    from.split_off(..length)
 }
 
 impl Node {
@@ -124,7 +135,7 @@ impl List {
     }
 
     fn take(&mut self, row: &mut Row<'_>, levels: Levels) -> Option<()> {
-        let length = row.rest.try_get_u32_le().ok()?;
+        let length = take_length(&mut row.rest)?;
         let mut inside = Levels { definition: levels.definition + 1, ..levels };
         for _ in 0..length {
             self.keys.iter_mut().try_for_each(|keys| keys.take(row, inside))?;
@@ -157,15 +168,16 @@ impl Leaf {
         self.repetitions.push(levels.repetition);
     }
 
+    #[inline]
     fn take(&mut self, Row { piece, rest }: &mut Row<'_>, levels: Levels) -> Option<()> {
         self.push_levels(levels);
         let shared = |bytes| ByteArray::from(piece.slice_ref(bytes));
         match &mut self.values {
-            Values::Boolean(values) => values.push(rest.try_get_u8().ok()? != 0),
-            Values::Int32(values) => values.push(rest.try_get_i32_le().ok()?),
-            Values::Int64(values) => values.push(rest.try_get_i64_le().ok()?),
-            Values::Float(values) => values.push(rest.try_get_f32_le().ok()?),
-            Values::Double(values) => values.push(rest.try_get_f64_le().ok()?),
+            Values::Boolean(values) => values.push(take_bytes(rest)? != [0]),
+            Values::Int32(values) => values.push(i32::from_le_bytes(take_bytes(rest)?)),
+            Values::Int64(values) => values.push(i64::from_le_bytes(take_bytes(rest)?)),
+            Values::Float(values) => values.push(f32::from_le_bytes(take_bytes(rest)?)),
+            Values::Double(values) => values.push(f64::from_le_bytes(take_bytes(rest)?)),
             Values::WideDecimal(values) => values.push(shared(rest.split_off(..WIDE_DECIMAL_BYTES)?).into()),
             Values::Bytes(values) => values.push(shared(take_sized(rest)?)),
         }
