@@ -27,8 +27,9 @@ pub(super) fn each_value(
     let (text, marks) = (as_text(data)?, &mut [Mark::default(); MOST_MARKS]);
     let (mut rest, rewritten) = (text, &mut String::new());
     while !rest.is_empty() {
-        if let Some(after) = rest.strip_prefix(SPACING).or_else(|| rest.strip_prefix(BYTE_ORDER_MARK)) {
-            rest = after;
+        let mut characters = rest.chars();
+        if characters.next().is_some_and(|first| SPACING.contains(&first) || first == BYTE_ORDER_MARK) {
+            rest = characters.as_str();
             continue;
         }
         rewritten.clear();

@@ -4,13 +4,14 @@ use std::{hint::black_box, io::Write};
 
 use bytes::Bytes;
 use parquet::{
-    basic::Compression,
+    basic::{Compression, Type},
     column::writer::{ColumnWriter, get_column_writer},
     errors::{ParquetError, Result},
     file::{
         properties::WriterProperties,
         writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite},
     },
+    schema::types::SchemaDescriptor,
 };
 
 use super::{
@@ -30,6 +31,8 @@ const ROW_GROUP_ROWS: usize = 128 << 10;
 const ROW_GROUP_BYTES: usize = 16 << 20;
 /// A column that has more distinct values than fit in here gains nothing from a dictionary.
 const DICTIONARY_BYTES: usize = 128 << 10;
+/// The other would hold all of a row group's ids or times, and make the file larger.
+const NUMBER_DICTIONARY_BYTES: usize = 32 << 10;
 
 #[derive(Default)]
 struct RowGroup<'a> {
@@ -55,8 +58,12 @@ impl Parquet {
             .set_compression(compression)
             .set_data_page_size_limit(PAGE_BYTES)
             .set_dictionary_page_size_limit(DICTIONARY_BYTES);
-        let mut file =
-            SerializedFileWriter::new(file, schema::of(&self.columns)?, properties.build().into())?;
+        let schema = SchemaDescriptor::new(schema::of(&self.columns)?);
+        let numbers = schema.columns().iter().filter(|leaf| leaf.physical_type() != Type::BYTE_ARRAY);
+        let properties = numbers.fold(properties, |properties, leaf| {
+            properties.set_column_dictionary_page_size_limit(leaf.path().clone(), NUMBER_DICTIONARY_BYTES)
+        });
+        let mut file = SerializedFileWriter::new(file, schema.root_schema_ptr(), properties.build().into())?;
         let (pieces, mut group) = (rows.pieces().collect::<Result<Vec<_>, _>>()?, RowGroup::default());
         for piece in &pieces {
             let mut rest = &piece[..];
