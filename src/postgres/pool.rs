@@ -67,8 +67,7 @@ impl Pool {
             match idle {
                 Some(session) if session.client.is_closed() => {}
                 Some(session) => return Ok(Connection { session, pool: self.clone(), _slot: slot }),
-                // A task of its own, since the handshake's round trips may outlast one call's timeout.
-                None => slot = tokio::spawn(self.clone().connect(slot)).await.map_err(Failure::passing)??,
+                None => slot = self.clone().start_connecting(slot).await.map_err(Failure::passing)??,
             }
         }
     }
@@ -95,6 +94,16 @@ impl Pool {
             return Err(Failure::passing("PostgreSQL: the server is a standby, or the session is read-only"));
         }
         Ok(())
+    }
+
+    /// A task of its own, since the handshake's round trips may outlast one call's timeout. Spawned in an
+    /// `async fn`, all of the driver would be compiled again in each crate that awaits it.
+    #[inline(never)]
+    fn start_connecting(
+        self: Arc<Self>,
+        slot: OwnedSemaphorePermit,
+    ) -> tokio::task::JoinHandle<Result<OwnedSemaphorePermit, Failure>> {
+        tokio::spawn(self.connect(slot))
     }
 
     async fn connect(self: Arc<Self>, slot: OwnedSemaphorePermit) -> Result<OwnedSemaphorePermit, Failure> {
