@@ -73,9 +73,12 @@ pub async fn beside_a_backfill() {
         }
     }
     let (rate, peak) = (bytes as f64 / 1e6 / began.elapsed().as_secs_f64(), client.peak_mib().unwrap());
+    // The first few were put while the program started, and the server encoded each shard's first event.
+    let later = percentile(&mut delays[10..], 100);
     let [median, worst] = [50, 100].map(|percent| percentile(&mut delays, percent));
     println!(
-        "- sink {rate:.1} MB/s, peak RSS {peak:.0} MiB; a live record took {median:.0} ms (median), {worst:.0} ms at worst"
+        "- sink {rate:.1} MB/s, peak RSS {peak:.0} MiB; a live record took {median:.0} ms (median), {worst:.0} ms at worst, \
+         and {later:.0} ms at worst after the first second"
     );
     client.kill().await;
 }

@@ -267,6 +267,7 @@ fn value_of(
     }
     let (arrival, mut change_json) = (record.arrived_at().map(format_time), Vec::new());
     change.inspect(|change| change.write_json(&mut change_json));
+    let change_json = as_text(&change_json)?;
     let members = [
         ("partition_key", record.partition_key().map_or(Member::Null, Member::Text)),
         ("arrived_at", arrival.as_deref().map_or(Member::Null, Member::Text)),
@@ -276,7 +277,7 @@ fn value_of(
         position()
             .into_iter()
             .chain(members)
-            .chain(change.and(Some(("change", Member::Json(as_text(&change_json)?)))))
+            .chain(change.map(|_| ("change", Member::Json(change_json))))
             .chain(error),
     )
 }

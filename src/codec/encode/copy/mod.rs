@@ -56,10 +56,8 @@ impl Encode for CopyEncoder {
             .ok_or_else(|| FormatError(format!("there is no table for its source's {source:.80?}")))
             .and_then(|table| {
                 let row = table.layout.row(line, output, scratch)?;
-                Ok((
-                    table.write(&table::Source { line, row: &row, edit }, group, &mut into.tail)?,
-                    row.extra.count,
-                ))
+                let key = table.write(&table::Source { line, row: &row, edit }, group, &mut into.tail)?;
+                Ok((key, row.extra.count))
             });
         let (key, extra_fields) = written.inspect_err(|_| *doubted.lock() = Some(source.into()))?;
         source.clone_into(&mut group.place);

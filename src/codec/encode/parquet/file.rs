@@ -31,7 +31,7 @@ const ROW_GROUP_ROWS: usize = 128 << 10;
 const ROW_GROUP_BYTES: usize = 16 << 20;
 /// A column that has more distinct values than fit in here gains nothing from a dictionary.
 const DICTIONARY_BYTES: usize = 128 << 10;
-/// The other would hold all of a row group's ids or times, and make the file larger.
+/// Less for numbers, or all of a row group's ids or times would fit.
 const NUMBER_DICTIONARY_BYTES: usize = 32 << 10;
 
 #[derive(Default)]
