@@ -52,18 +52,11 @@ pub struct Stdout {
 /// The answer is how long the write took.
 struct Writing(Text, oneshot::Sender<io::Result<Duration>>);
 
-/// Tokio's pool would keep a thread for each shard that waits for a slow reader, and takes longer to hand over.
+/// A thread of its own, since a trip to Tokio's pool takes twice as many context switches.
 fn start_writing() -> io::Result<mpsc::UnboundedSender<Writing>> {
     let (queue, mut writings) = mpsc::unbounded_channel();
     thread::Builder::new().name("stdout".into()).spawn(move || {
-        if ends_in_mid_line(STDOUT.as_ref()) {
-            // If this fails, so does the first record.
-            drop(writeln!(io::stdout()));
-        }
         while let Some(Writing(text, answer)) = writings.blocking_recv() {
-            if answer.is_closed() {
-                continue;
-            }
             let (mut out, began) = (io::stdout().lock(), Instant::now());
             let outcome = text.write_to(&mut out).and_then(|()| out.flush());
             drop((out, text));
@@ -117,6 +110,10 @@ impl Sink for Stdout {
     async fn open(&self, link: Link) -> Result<Chunked, SinkError> {
         let queue = self.queue.get_or_init(|| {
             link.lane().flow.set_turn_bytes(SMALLEST_BATCH);
+            if ends_in_mid_line(STDOUT.as_ref()) {
+                // If this fails, so does the first record.
+                drop(writeln!(io::stdout()));
+            }
             start_writing()
         });
         let (queue, file) = (queue.as_ref().map_err(cannot_write)?.clone(), self.file.clone());
