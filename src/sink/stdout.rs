@@ -4,18 +4,13 @@ use std::{
     fs::File,
     io::{self, Write},
     path::Path,
-    sync::{Arc, OnceLock},
-    thread,
+    sync::{Arc, Once},
     time::Duration,
 };
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::spawn_blocking,
-    time::Instant,
-};
+use tokio::{task::spawn_blocking, time::Instant};
 
 use super::{
     Independence, Link, Properties, Records, Safe, Sink, SinkError, Writer,
@@ -24,7 +19,7 @@ use super::{
 use crate::{
     codec::{
         Format,
-        encode::{Ending, Lines, Text},
+        encode::{Ending, Lines},
     },
     delivery::chunked::{Chunked, Chunker, Cuts, Destination, SendError, Shape, Slice},
 };
@@ -46,24 +41,7 @@ const SYNC_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Stdout {
     chunker: Chunker,
     file: Option<Arc<SyncedFile>>,
-    queue: OnceLock<io::Result<mpsc::UnboundedSender<Writing>>>,
-}
-
-/// The answer is how long the write took.
-struct Writing(Text, oneshot::Sender<io::Result<Duration>>);
-
-/// A thread of its own, since a trip to Tokio's pool takes twice as many context switches.
-fn start_writing() -> io::Result<mpsc::UnboundedSender<Writing>> {
-    let (queue, mut writings) = mpsc::unbounded_channel();
-    thread::Builder::new().name("stdout".into()).spawn(move || {
-        while let Some(Writing(text, answer)) = writings.blocking_recv() {
-            let (mut out, began) = (io::stdout().lock(), Instant::now());
-            let outcome = text.write_to(&mut out).and_then(|()| out.flush());
-            drop((out, text));
-            drop(answer.send(outcome.map(|()| began.elapsed())));
-        }
-    })?;
-    Ok(queue)
+    first_open: Once,
 }
 
 /// Acknowledges records and writes nothing. Those that the format would refuse are still refused.
@@ -95,7 +73,7 @@ impl Stdout {
         let file =
             files::own_output(STDOUT.as_ref()).filter(|_| Path::new(STDOUT).is_file()).map(|(_, file)| file);
         let file = file.map(|file| SyncedFile { file, last_began: Mutex::new(Ok(None)) }.into());
-        Self { chunker: Chunker::new(format), file, queue: OnceLock::new() }
+        Self { chunker: Chunker::new(format), file, first_open: Once::new() }
     }
 }
 
@@ -108,30 +86,30 @@ impl Sink for Stdout {
     }
 
     async fn open(&self, link: Link) -> Result<Chunked, SinkError> {
-        let queue = self.queue.get_or_init(|| {
+        self.first_open.call_once(|| {
             link.lane().flow.set_turn_bytes(SMALLEST_BATCH);
             if ends_in_mid_line(STDOUT.as_ref()) {
                 // If this fails, so does the first record.
                 drop(writeln!(io::stdout()));
             }
-            start_writing()
         });
-        let (queue, file) = (queue.as_ref().map_err(cannot_write)?.clone(), self.file.clone());
-        let output = Output { link: link.clone(), queue, file, written: None, flush_due: None };
+        let output = Output { link: link.clone(), file: self.file.clone(), written: None, flush_due: None };
         self.chunker.writer(link, Lines::encoder(&self.chunker.format, Ending::Newline), output)
     }
 }
 
 struct Output {
     link: Link,
-    queue: mpsc::UnboundedSender<Writing>,
     file: Option<Arc<SyncedFile>>,
     written: Option<Instant>,
     flush_due: Option<Instant>,
 }
 
-fn cannot_write(error: &io::Error) -> SinkError {
-    SinkError::fatal(io::Error::new(error.kind(), format!("cannot write to stdout: {error}")))
+async fn in_background(work: impl FnOnce() -> io::Result<()> + Send + 'static) -> Result<(), SinkError> {
+    let outcome = spawn_blocking(work).await.map_err(SinkError::fatal)?;
+    outcome.map_err(|error| {
+        SinkError::fatal(io::Error::new(error.kind(), format!("cannot write to stdout: {error}")))
+    })
 }
 
 #[async_trait]
@@ -141,13 +119,15 @@ impl Destination for Output {
     }
 
     async fn send(&mut self, items: Slice<'_>) -> Result<(), SendError> {
-        let (text, (answer, answered)) = (items.text(), oneshot::channel());
-        let bytes = text.len();
-        // Without the thread, the answer is dropped too.
-        drop(self.queue.send(Writing(text, answer)));
-        let time = answered.await.map_err(SinkError::fatal)?.map_err(|error| cannot_write(&error))?;
-        let in_a_turn = bytes as f64 * TURN.div_duration_f64(time);
-        self.link.lane().flow.set_turn_bytes((in_a_turn as usize).clamp(SMALLEST_BATCH, LARGEST_BATCH));
+        let (text, flow) = (items.text(), self.link.lane().flow.clone());
+        in_background(move || {
+            let (began, mut out) = (Instant::now(), io::stdout().lock());
+            text.write_to(&mut out).and_then(|()| out.flush())?;
+            let in_a_turn = text.len() as f64 * TURN.div_duration_f64(began.elapsed());
+            flow.set_turn_bytes((in_a_turn as usize).clamp(SMALLEST_BATCH, LARGEST_BATCH));
+            Ok(())
+        })
+        .await?;
         self.written = Some(Instant::now());
         Ok(())
     }
@@ -162,8 +142,7 @@ impl Destination for Output {
         if let (Some(file), Some(written), Some(_)) =
             (self.file.clone(), self.written, &self.link.shard().application)
         {
-            let synced = spawn_blocking(move || file.sync_what_was_written(written)).await;
-            synced.map_err(SinkError::fatal)?.map_err(|error| cannot_write(&error))?;
+            in_background(move || file.sync_what_was_written(written)).await?;
         }
         Ok(())
     }
