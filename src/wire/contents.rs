@@ -138,7 +138,7 @@ impl Contents {
             match item {
                 Item::Record(record) => records.push(record),
                 Item::Aggregate(mut aggregate) => {
-                    aggregate.unpack(most, &mut records);
+                    aggregate.unpack(most - records.len(), |record| records.push(record));
                     if aggregate.records_left() > 0 {
                         self.packed.push_front(Item::Aggregate(aggregate));
                     }

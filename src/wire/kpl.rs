@@ -34,32 +34,25 @@ enum Value<'a> {
 /// `None` if the message is malformed.
 #[inline(always)]
 fn next_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
-    let (tag, value, after) = usual_field(rest).or_else(|| any_field(rest))?;
-    *rest = after;
-    Some((tag, value))
-}
-
-/// Nearly every field has a key of one byte, and a number or a length of one or two.
-#[inline(always)]
-fn usual_field(message: &[u8]) -> Option<(u32, Value<'_>, &[u8])> {
-    let (key, number, mut after) = match *message {
+    // Nearly every field has a key of one byte, and a number or a length of one or two.
+    let (key, number, mut after) = match **rest {
         [key @ 8..0x80, low @ ..0x80, ref after @ ..] => (key, usize::from(low), after),
         [key @ 8..0x80, low, high @ ..0x80, ref after @ ..] => {
             (key, usize::from(low & 0x7f) | usize::from(high) << 7, after)
         }
-        _ => return None,
+        _ => return any_field(rest),
     };
     let value = match key & 7 {
         VARINT => Value::Number(number as u64),
         LENGTH_DELIMITED => Value::Bytes(after.split_off(..number)?),
-        _ => return None,
+        _ => return any_field(rest),
     };
-    Some((u32::from(key >> 3), value, after))
+    *rest = after;
+    Some((u32::from(key >> 3), value))
 }
 
 #[cold]
-fn any_field(mut message: &[u8]) -> Option<(u32, Value<'_>, &[u8])> {
-    let rest = &mut message;
+fn any_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
     let varint = |rest: &mut &[u8]| prost::decode_length_delimiter(rest).ok();
     let key = u32::try_from(varint(rest)?).ok().filter(|key| *key >= 8)?;
     let value = match key as u8 & 7 {
@@ -72,7 +65,7 @@ fn any_field(mut message: &[u8]) -> Option<(u32, Value<'_>, &[u8])> {
         FIXED_32 => rest.split_off(..4).map(|_| Value::Other)?,
         _ => return None,
     };
-    Some((key >> 3, value, message))
+    Some((key >> 3, value))
 }
 
 struct SubRecord<'a> {
@@ -246,22 +239,18 @@ impl Aggregate {
     }
 
     pub(super) fn skip_through(&mut self, sub_sequence_number: u64) {
-        let mut skipped = Vec::with_capacity(1);
-        while self.records_left() > 0 && u64::from(self.next_number) <= sub_sequence_number {
-            self.unpack(1, &mut skipped);
-            let Some(_) = skipped.pop() else { break };
-        }
+        let count = sub_sequence_number.saturating_add(1).saturating_sub(self.next_number.into());
+        self.unpack(usize::try_from(count).unwrap_or(usize::MAX), drop);
     }
 
-    /// Adds sub-records until there are `most`, or no room is left. A record that might make the vector grow
-    /// would be put together on the stack, and then moved.
+    /// Gives the next sub-records, `most` at most. Those that an iterator returned would each be moved twice.
     #[inline]
-    pub(super) fn unpack(&mut self, most: usize, records: &mut Vec<Record>) {
-        let (whole, last) = (&self.outer.data, self.outer.sub_sequence_number);
+    pub(super) fn unpack(&mut self, most: usize, mut each: impl FnMut(Record)) {
+        let whole = &self.outer.data;
         let mut rest = whole.get(self.offset..).unwrap_or_default();
-        while records.len() < most && records.len() < records.capacity() && self.next_number <= last {
+        for _ in 0..most.min(self.records_left()) {
             let Some(sub) = next_sub_record(&mut rest) else { break };
-            records.push(Record {
+            each(Record {
                 data: whole.slice_ref(sub.data),
                 text: self.outer.text.clone(),
                 partition_key: self.keys.get(sub.partition_key).copied(),
