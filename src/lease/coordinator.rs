@@ -177,8 +177,9 @@ impl Coordinator {
             sleep_until(round_began + GATHERING_PER_ROW.mul_f64(table.len() as f64)).await;
         };
         tokio::select! {
-            () = its_time => {}
+            biased;
             () = news => {}
+            () = its_time => {}
             () = all_reach_their_tips(&worker.flow) => {}
         }
         if has_news {

@@ -55,6 +55,7 @@ impl Keeper {
                 Ok(Renewal::Kept) => {
                     backoff.reset();
                     tokio::select! {
+                        biased;
                         () = sleep_until(self.worker.next_renewal(self.renewed)) => {}
                         () = self.lane.needs_storing() => {}
                         () = self.worker.drain_over.cancelled() => {}

@@ -80,10 +80,9 @@ async fn fifty_workers_even_out_a_thousand_shards_and_then_make_no_more_calls_th
     assert!(loads.iter().all(|load| (0.8..=1.2).contains(load)), "{loads:?}");
     assert_comes_to_rest(&world, 30, "a large fleet").await;
     world.take_units();
-    // Scans are over 30 s apart, so a longer time would hold a third for some workers, by chance.
-    sleep(60 * SECOND).await;
-    let (units, scans, looks_at_two_peers) = (world.take_units(), 2 * super::world::scan_units(1000), 2 * 49);
-    assert!(units.writes / 60 <= 505 && units.reads <= 50 * (scans + looks_at_two_peers), "{units:?}");
+    sleep(64 * SECOND).await;
+    let units = world.take_units();
+    assert!(units.writes / 64 <= 505 && units.reads / 64 <= 325, "{units:?}");
 }
 
 #[tokio::test(start_paused = true)]
