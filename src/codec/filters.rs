@@ -266,18 +266,14 @@ fn value_of(
         return Value::line([("data", data)]);
     }
     let (arrival, mut change_json) = (record.arrived_at().map(format_time), Vec::new());
-    change.inspect(|change| change.write_json(&mut change_json));
-    let change_json = as_text(&change_json)?;
+    let change = change.map(|change| {
+        change.write_json(&mut change_json);
+        as_text(&change_json).map(|json| ("change", Member::Json(json)))
+    });
     let members = [
         ("partition_key", record.partition_key().map_or(Member::Null, Member::Text)),
         ("arrived_at", arrival.as_deref().map_or(Member::Null, Member::Text)),
         ("data", data),
     ];
-    Value::line(
-        position()
-            .into_iter()
-            .chain(members)
-            .chain(change.map(|_| ("change", Member::Json(change_json))))
-            .chain(error),
-    )
+    Value::line(position().into_iter().chain(members).chain(change.transpose()?).chain(error))
 }

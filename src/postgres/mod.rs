@@ -15,6 +15,11 @@ pub(crate) fn list<T>(items: impl Iterator<Item = T>, each: impl Fn(T) -> String
     items.map(each).collect::<Vec<_>>().join(", ")
 }
 
+/// `$1, $2, …`
+pub(crate) fn placeholders(count: usize) -> String {
+    list(1..=count, |number| format!("${number}"))
+}
+
 /// Any text as one identifier.
 pub(crate) fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))

@@ -26,8 +26,8 @@ impl<'a> Number<'a> {
         let unsigned = &self.0[usize::from(self.is_negative())..];
         let (digits, exponent) = split(unsigned, |byte| byte | 0x20 == b'e').unwrap_or((unsigned, "0"));
         let (whole, fraction) = split(digits, |byte| byte == b'.').unwrap_or((digits, ""));
-        let beyond_all = if Self(exponent).is_negative() { i32::MIN } else { i32::MAX };
-        (whole, fraction, exponent.parse().unwrap_or(beyond_all).into())
+        let beyond_all = |_| if exponent.starts_with('-') { i32::MIN } else { i32::MAX };
+        (whole, fraction, exponent.parse().unwrap_or_else(beyond_all).into())
     }
 
     /// Where the last digit that is not zero stands: 2 for `1.250`, and -1 for `120`. None for zero.

@@ -15,9 +15,12 @@ use tokio_postgres::{
 };
 
 use super::Pool;
-use crate::store::{
-    StoreError, Write,
-    sql::{COLUMNS, KEY_COLUMNS, Parameter},
+use crate::{
+    postgres::{list, placeholders},
+    store::{
+        StoreError, Write,
+        sql::{COLUMNS, KEY_COLUMNS, Parameter},
+    },
 };
 
 const KEY: &str = "app, stream, shard_id";
@@ -39,13 +42,9 @@ struct PendingWrite {
 
 type Key = Vec<Parameter>;
 
-fn arrays(count: usize) -> String {
-    (1..=count).map(|number| format!("${number}")).collect::<Vec<_>>().join(", ")
-}
-
 impl Batcher {
     pub(super) fn creations(missing: usize) -> Arc<Self> {
-        let (columns, arrays) = (COLUMNS[missing..].join(", "), arrays(COLUMNS.len() - missing));
+        let (columns, arrays) = (COLUMNS[missing..].join(", "), placeholders(COLUMNS.len() - missing));
         let statement = format!(
             "INSERT INTO kinesis_fanout_leases ({columns}) SELECT * FROM unnest({arrays})
              ON CONFLICT DO NOTHING RETURNING {KEY}"
@@ -55,10 +54,9 @@ impl Batcher {
 
     /// Rows are locked in the order of their keys, so two workers' statements cannot deadlock.
     pub(super) fn updates(missing: usize) -> Arc<Self> {
-        let (columns, arrays) = (COLUMNS[missing..].join(", "), arrays(COLUMNS.len() - missing + 1));
-        let values = COLUMNS.map(|column| format!("{column} = wanted.{column}"))
-            [missing..COLUMNS.len() - KEY_COLUMNS]
-            .join(", ");
+        let (columns, arrays) = (COLUMNS[missing..].join(", "), placeholders(COLUMNS.len() - missing + 1));
+        let changed = &COLUMNS[missing..COLUMNS.len() - KEY_COLUMNS];
+        let values = list(changed.iter(), |column| format!("{column} = wanted.{column}"));
         let statement = format!(
             "WITH wanted AS MATERIALIZED (
                 SELECT given.* FROM unnest({arrays}) AS given({columns}, expected)

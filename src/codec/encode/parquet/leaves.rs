@@ -62,6 +62,7 @@ enum Values {
     Bytes(Vec<ByteArray>),
 }
 
+/// `Buf::try_get_*` would be a call for each value.
 #[inline]
 fn take_bytes<const N: usize>(from: &mut &[u8]) -> Option<[u8; N]> {
     from.split_off(..N)?.try_into().ok()

@@ -15,7 +15,7 @@ use crate::{
         },
         rows::{Column, ColumnType, loose},
     },
-    postgres::quote,
+    postgres::{list, quote},
     sink::{SinkError, postgres::failure::explain},
 };
 
@@ -190,7 +190,7 @@ pub(super) async fn describe(
     match () {
         _ if key.is_empty() => {}
         _ if !indexes.iter().any(|(_, names)| BTreeSet::from_iter(names) == key) => {
-            let key = key.iter().map(|name| quote(name)).collect::<Vec<_>>().join(", ");
+            let key = list(key.iter(), |name| quote(name));
             return Err(fatal(format!(
                 "--key needs a unique index on just its columns. Run: CREATE UNIQUE INDEX ON {name} ({key})"
             )));

@@ -12,7 +12,7 @@ use crate::{
         Fill, Group, Text,
         copy::{TableColumn, binary},
     },
-    postgres::{list, quote},
+    postgres::{list, placeholders, quote},
     sink::{SinkError, postgres::failure::Outcome},
 };
 
@@ -36,7 +36,7 @@ impl Addition<'_> {
     /// The bytes of a `bigint` would pass for a `float8`, if the column had been altered. Preparing a
     /// statement tells the types, and takes the lock that keeps them until the transaction ends.
     pub(super) async fn hold_types(&self, transaction: &Transaction<'_>) -> Result<(), Outcome> {
-        let values = list(1..=self.columns().count(), |number| format!("${number}"));
+        let values = placeholders(self.columns().count());
         let insert = format!("INSERT INTO {} OVERRIDING SYSTEM VALUE VALUES ({values})", self.target());
         let prepared = transaction.prepare(&insert).await.map_err(Outcome::of)?;
         if prepared.params().iter().map(binary_type).eq(self.columns().map(|column| column.binary)) {
