@@ -176,6 +176,7 @@ impl Coordinator {
             has_news = true;
             sleep_until(round_began + GATHERING_PER_ROW.mul_f64(table.len() as f64)).await;
         };
+        // In a fixed order, so that a simulation's seed decides its run.
         tokio::select! {
             biased;
             () = news => {}
